@@ -1,0 +1,1 @@
+"""Compiles scheduled equations to vectorised, threaded C."""

@@ -1,0 +1,1 @@
+"""Runs and trains equations, or any other graph, on TensorFlow."""

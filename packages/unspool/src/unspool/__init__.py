@@ -1,0 +1,1 @@
+"""Write a sequence model as equations; train, stream and export it."""
