@@ -1,0 +1,98 @@
+"""What the steps of one load share."""
+
+import contextlib
+import dataclasses
+import re
+from collections.abc import Callable, Iterator
+from typing import Any, Self
+
+import keras
+
+from unspool_ir import Error, FormatError
+from unspool_oplayer._legacy.files import Saved
+
+
+@dataclasses.dataclass
+class Part:
+    """A Keras 3 layer or model, and what its old self was like.
+
+    Attributes:
+        layer: The new layer.
+        config: The old config.
+        children: Of a model, its parts by their old names, in the old order.
+        rearrange: Turns the stored arrays into those that the new layer needs.
+    """
+
+    layer: Any
+    config: dict[str, Any]
+    children: "dict[str, Part] | None" = None
+    rearrange: Callable[[list[Any]], list[Any]] = list
+
+
+@dataclasses.dataclass
+class Context:
+    """The state of one load.
+
+    Attributes:
+        safe_mode: Whether only pure ops and functions may be built.
+        masked: Whether any layer may make a mask. If not, the old rules for masks do not matter.
+        backend: The library that Keras ran on.
+        dropped: The training-only objects that were left out.
+        shared: The parts that several models use, by the file's id for them.
+    """
+
+    safe_mode: bool
+    masked: bool
+    backend: str
+    dropped: set[str] = dataclasses.field(default_factory=set)
+    shared: dict[Any, Part] = dataclasses.field(default_factory=dict)
+
+    @classmethod
+    def of(cls, saved: Saved, safe_mode: bool) -> Self:
+        return cls(safe_mode, _makes_masks(saved.config), saved.backend)
+
+    def unshared(self) -> Self:
+        """The same load, for making a part whose sub-layers must all be new."""
+        return dataclasses.replace(self, shared={})
+
+
+def _makes_masks(config: Any) -> bool:
+    pending = [config]
+    while pending:
+        item = pending.pop()
+        if isinstance(item, list):
+            pending += item
+        elif isinstance(item, dict):
+            if any(item.get(key) for key in ("mask", "mask_zero", "attention_mask")):
+                return True
+            kind = item.get("class_name")
+            if kind == "Masking" or hasattr(custom_object(kind), "compute_mask"):
+                return True
+            pending += item.values()
+    return False
+
+
+def custom_object(name: Any) -> Any:
+    """The caller's object of this name, with or without its package, or `None`."""
+    if not isinstance(name, str) or name.startswith("unspool>"):
+        return None
+    found = keras.saving.get_registered_object(name)
+    return keras.saving.get_registered_object(name.rpartition(">")[2]) if found is None else found
+
+
+def brief(error: Exception) -> str:
+    """An error's cause, without the colours and the dump of arguments that Keras adds."""
+    text = error.reason if isinstance(error, Error) else f"{type(error).__name__}: {error}"
+    bold = re.search(r"\x1b\[1m(.*?)\x1b\[0m", text, re.DOTALL)
+    return (bold.group(1) if bold else text)[:1000]
+
+
+@contextlib.contextmanager
+def blaming(spec: dict[str, Any]) -> Iterator[None]:
+    """Names the layer in any error that arises while it is made or called."""
+    config = spec.get("config")
+    name = spec.get("name") or (config.get("name") if isinstance(config, dict) else None)
+    try:
+        yield
+    except Exception as error:
+        raise FormatError(f"In {name!r} ({spec.get('class_name')}): {brief(error)}") from error

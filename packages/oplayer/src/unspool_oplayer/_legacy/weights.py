@@ -1,0 +1,126 @@
+"""Puts the stored arrays into the new model's variables."""
+
+import contextlib
+from collections.abc import Iterator
+from typing import Any
+
+import keras
+import numpy as np
+import tensorflow as tf
+
+from unspool_ir import FormatError
+from unspool_oplayer import _private
+from unspool_oplayer._legacy.context import Part
+from unspool_oplayer._legacy.files import Saved
+
+# For the variables that Keras 2 did not save, such as the states of recurrent layers.
+_SPARE_ELEMENTS = 1 << 25
+_NO_WEIGHTS = "The file holds no weights. Pass the .h5 file that does as `weights=`."
+
+
+@contextlib.contextmanager
+def bounded_by(saved: Saved) -> Iterator[None]:
+    """Refuses, before they are allocated, variables far larger than the file could fill."""
+    stored = sum(array.size for arrays in (saved.weights or {}).values() for array in arrays)
+    left = stored + _SPARE_ELEMENTS
+
+    def create(next_creator: Any, **kwargs: Any) -> Any:
+        nonlocal left
+        shape = _shape_made_by(kwargs["initial_value"])
+        left -= shape.num_elements() or 0
+        if left < 0:
+            raise FormatError(
+                _NO_WEIGHTS
+                if saved.weights is None
+                else f"It declares a weight of shape {shape}, more than the file holds."
+            )
+        return next_creator(**kwargs)
+
+    with tf.variable_creator_scope(create):
+        yield
+
+
+def _shape_made_by(initial_value: Any) -> Any:
+    # A value is in memory already, and so is what an initializer makes that cannot be traced.
+    if callable(initial_value):
+        with _private.scratch_graph().as_default(), contextlib.suppress(NotImplementedError):
+            return tf.TensorShape(initial_value().shape)
+    return tf.TensorShape(None)
+
+
+def assign_weights(model: Part, saved: Saved) -> None:
+    assert model.children is not None
+    weighted = {name: part for name, part in model.children.items() if part.layer.weights}
+    if saved.weights is None:
+        if weighted:
+            raise FormatError(_NO_WEIGHTS)
+        return
+    stored = saved.weights
+    if not set(weighted) <= set(stored) and len(weighted) == len(stored):
+        # Keras 2 paired layers by order, and numbered their names anew in each run.
+        stored = dict(zip(weighted, stored.values()))
+    for name, part in weighted.items():
+        _assign(name, part, stored.get(name, []))
+    described = {layer["config"]["name"] for layer in model.config["layers"]}
+    if unused := set(stored) - described:
+        raise FormatError(f"There are weights for {sorted(unused)}, but the model has no such layer.")
+
+
+def _assign(name: str, part: Part, arrays: list[Any]) -> None:
+    trainable, frozen = _old_order(part)
+    variables = list({id(variable): variable for variable in trainable + frozen}.values())
+    if len(variables) != len(arrays):
+        raise FormatError(
+            f"Layer {name!r} has {len(variables)} weights, but the file has {len(arrays)} for it."
+        )
+    by_variable = {id(variable): array for variable, array in zip(variables, arrays)}
+    for leaf in _leaves(part):
+        own = leaf.layer.weights
+        for variable, array in zip(own, leaf.rearrange([by_variable[id(v)] for v in own])):
+            if [n for n in variable.shape if n != 1] != [n for n in array.shape if n != 1]:
+                raise FormatError(
+                    f"Weight {variable.name!r} of layer {leaf.layer.name!r} has shape "
+                    f"{tuple(variable.shape)}, but the file's has {array.shape}."
+                )
+            variable.assign(np.reshape(array, variable.shape).astype(variable.dtype))
+        for layer in _private.layers_within(leaf.layer):
+            if isinstance(layer, keras.layers.Normalization) and layer.weights:
+                layer.finalize_state()  # It computes from copies of its weights.
+
+
+def _old_order(part: Part) -> tuple[list[Any], list[Any]]:
+    """Keras 2 saved a layer's trainable weights, at any depth, before its other ones."""
+    if part.children is None:
+        trainable = [weight for weight in part.layer.weights if weight.trainable]
+        frozen = [weight for weight in part.layer.weights if not weight.trainable]
+    else:
+        orders = [_old_order(child) for child in part.children.values()]
+        trainable, frozen = ([w for order in orders for w in order[side]] for side in (0, 1))
+    if part.config.get("trainable", True):
+        return trainable, frozen
+    return [], part.layer.weights if part.children is None else trainable + frozen
+
+
+def _leaves(part: Part) -> Iterator[Part]:
+    if part.children is None:
+        yield part
+    for child in (part.children or {}).values():
+        yield from _leaves(child)
+
+
+def freeze(part: Part) -> None:
+    """Applies the old `trainable` flags, which Keras 3 does not pass on to later sub-layers."""
+    for child in (part.children or {}).values():
+        freeze(child)
+    if not part.config.get("trainable", True):
+        part.layer.trainable = False
+
+
+def from_cudnn(arrays: list[Any]) -> list[Any]:
+    """CuDNN stores each gate's matrices transposed, and two biases for each gate."""
+    kernel, recurrent, bias = arrays
+    gates = recurrent.shape[1] // recurrent.shape[0]
+    kernel = np.hstack([gate.reshape(gate.shape[::-1]).T for gate in np.hsplit(kernel, gates)])
+    recurrent = np.hstack([gate.T for gate in np.hsplit(recurrent, gates)])
+    biases = bias.reshape(2, -1)
+    return [kernel, recurrent, biases.sum(axis=0) if gates == 4 else biases]

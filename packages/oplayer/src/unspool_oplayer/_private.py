@@ -1,0 +1,82 @@
+"""Every use of TensorFlow's and Keras's private interfaces."""
+
+import importlib
+from typing import Any
+
+import tensorflow as tf
+from keras.src import backend
+from keras.src.saving import serialization_lib
+from tensorflow.python.framework import op_def_library, op_def_registry, tensor_util
+from tensorflow.python.util import tf_export
+
+
+def op_def(op_type: str) -> Any:
+    """The registered `OpDef`, or `None`."""
+    return op_def_registry.get(op_type)
+
+
+def attr_value(value: object, attr: Any) -> Any:
+    """`value` as the `AttrValue` that the attribute's definition asks for."""
+    return op_def_library.value_to_attr_value(value, attr.type, attr.name)
+
+
+def emit(op_type: str, arguments: dict[str, Any]) -> list[Any]:
+    """Adds an op to the current graph, shows it to any gradient tape and returns its outputs."""
+    outputs: list[Any] = tf.nest.flatten(op_def_library.apply_op(op_type, **arguments))
+    op = outputs[0].op
+    attrs = [part for attr in op.op_def.attr for part in (attr.name, op.get_attr(attr.name))]
+    tf.__internal__.record_gradient(op_type, op.inputs, tuple(attrs), outputs)
+    return outputs
+
+
+def scratch_graph() -> Any:
+    """A graph to throw away, which may capture eager tensors."""
+    return tf.__internal__.FuncGraph("scratch")
+
+
+def folded(tensor: Any) -> Any:
+    """The value of a graph tensor that depends on static shapes and constants only, or `None`."""
+    return tensor_util.try_evaluate_constant(tensor)
+
+
+def function_named(name: str) -> Any:
+    """The public TensorFlow symbol `tf.<name>`, or `None`. Nothing is imported to find it."""
+    return tf_export.get_symbol_from_name(name)
+
+
+def name_of_function(function: object) -> str | None:
+    """The preferred public name of a TensorFlow symbol, without `tf.`."""
+    name = tf_export.get_canonical_name_for_symbol(function, add_prefix_to_v1_names=True)
+    if name is None:
+        return None
+    # `functools.wraps` copies the name onto wrappers, which may compute something else.
+    return name if function_named(name) is function else None
+
+
+def unsafe_loading_allowed() -> bool:
+    """Whether Keras is loading with `safe_mode=False`."""
+    return serialization_lib.in_safe_mode() is False
+
+
+def old_backend() -> Any:
+    """What Keras 2 programs import as `K`."""
+    return importlib.import_module("keras._tf_keras.keras.backend")
+
+
+def mark_ragged(spec: Any) -> None:
+    """Marks a `KerasTensor` as ragged, also where Keras has no such flag."""
+    setattr(spec, "_ragged" if hasattr(spec, "ragged") else "ragged", True)
+
+
+def layers_within(layer: Any) -> list[Any]:
+    """A layer and its sub-layers at any depth."""
+    return list(layer._flatten_layers())
+
+
+def mask_of(tensor: Any) -> Any:
+    """The Keras mask that is attached to a tensor, or `None`."""
+    return backend.get_keras_mask(tensor)
+
+
+def set_mask(tensor: Any, mask: Any) -> None:
+    backend.set_keras_mask(tensor, mask)
