@@ -1,0 +1,1 @@
+"""The speed contest: `python -m conformance.benchmarks --help`."""
