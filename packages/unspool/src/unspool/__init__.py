@@ -1,1 +1,40 @@
-"""Write a sequence model as equations; train, stream and export it."""
+"""Write a sequence model as equations; train, stream and export it.
+
+TensorFlow is imported only when a name that needs it is first used.
+"""
+
+import importlib
+from typing import TYPE_CHECKING, Any
+
+import unspool_ir
+import unspool_unroll
+from unspool_ir import *  # noqa: F403
+from unspool_unroll import *  # noqa: F403
+
+if TYPE_CHECKING:
+    from unspool_session import Trainer as Trainer
+    from unspool_session import op as op
+    from unspool_session import tf as tf
+
+__version__ = "0.1.0"
+
+# Where each name that is loaded at first use lives. A name that is a module maps to itself.
+_LAZY = {
+    "Trainer": "unspool_session",
+    "op": "unspool_session",
+    "tf": "unspool_session",
+}
+
+__all__ = [*unspool_ir.__all__, *unspool_unroll.__all__, *_LAZY]
+
+
+def __getattr__(name: str) -> Any:
+    if name not in _LAZY:
+        raise AttributeError(f"module 'unspool' has no attribute {name!r}")
+    module = importlib.import_module(_LAZY[name])
+    value = globals()[name] = module if _LAZY[name] == f"unspool.{name}" else getattr(module, name)
+    return value
+
+
+def __dir__() -> list[str]:
+    return sorted(__all__)

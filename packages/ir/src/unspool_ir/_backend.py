@@ -1,0 +1,92 @@
+"""What a back end is given, and what it must give back."""
+
+from collections.abc import Callable, Mapping, Sequence
+from typing import TYPE_CHECKING, Any, NamedTuple, TypeAlias
+
+from unspool_ir._errors import BackendError
+from unspool_ir._graph import Array, Graph
+from unspool_ir._param import Param
+
+if TYPE_CHECKING:
+    from unspool_ir._engine import Engine
+
+State: TypeAlias = Mapping[str, Array]
+
+
+class Feed(NamedTuple):
+    """The checked arguments of one run.
+
+    Attributes:
+        inputs: For each input of the graph, by its rate: `(rows, steps, ...)`, `(rows, ...)`, or
+            no leading axes. Floats have the graph's precision, and integers are int64.
+        mask: `(rows, steps)`, true where a step exists; None if all do.
+        reset: `(rows, steps)`, true where a new sequence starts; None if none does.
+        state: The counters and each carry, or None if no state is carried.
+        first_row: The number of row 0 in random keys, for a batch that is split over replicas.
+    """
+
+    inputs: Sequence[Any]
+    rows: Any
+    steps: Any
+    mask: Any = None
+    reset: Any = None
+    state: Mapping[str, Any] | None = None
+    seed: Any = 0
+    first_row: Any = 0
+
+
+Run: TypeAlias = Callable[[Feed], tuple[list[Array], State | None]]
+"""Runs a graph on the current values of its weights, giving its outputs and the next state.
+
+A per-step output is zero where a step does not exist. A per-sequence output is summed over the
+sequences of each row. In the state, steps from before the sequence began are zero.
+"""
+
+
+class Stream:
+    """A back end's shortcut for plain calls of `unroll1`. While it is open it holds the state."""
+
+    def step(self, xs: tuple[Any, ...]) -> Any:
+        """The result of one call, or None if these arguments need the ordinary path."""
+        raise NotImplementedError
+
+    def states(self) -> tuple[State | None, State]:
+        """Copies of the state before the last step (None before any), and of that after it."""
+        raise NotImplementedError
+
+
+class Backend:
+    """Runs graphs for one model. Only `compile` must be overridden."""
+
+    name = "custom"
+
+    def compile(self, graph: Graph, *, stepwise: bool) -> Run:
+        """Prepares a graph. `stepwise` says that it will be run for one step at a time."""
+        raise NotImplementedError
+
+    def fresh(self) -> "Backend":
+        """A back end with the same settings, for another model to own and close."""
+        return self
+
+    def simplify(self, graph: Graph) -> Graph:
+        """Rewrites a graph before it is differentiated."""
+        return graph
+
+    def open_stream(self, run: Run, feed: Feed, build: Callable[[Any], Any]) -> Stream | None:
+        """A shortcut for more calls like `feed`, whose outputs `build` nests, if it has one."""
+        return None
+
+    def is_embedded(self) -> bool:
+        """Whether the caller is building or recording a program of the back end's framework."""
+        return False
+
+    def embed(self, engine: "Engine", *call: Any) -> Any:
+        """Adds a call to that program."""
+        raise NotImplementedError
+
+    def variables(self, params: Sequence[Param]) -> list[Any]:
+        """The framework's variables for `params`."""
+        raise BackendError("this model has no TensorFlow variables. Wrap it in us.tf first")
+
+    def close(self) -> None:
+        """Frees what `compile` made."""

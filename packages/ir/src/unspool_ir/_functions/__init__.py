@@ -1,0 +1,1 @@
+"""The equation language: what users call, written in terms of the primitives."""

@@ -1,0 +1,233 @@
+"""Time in equations: `t`, states, offsets, windows and reductions over steps."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+from typing import Any, NoReturn
+
+from unspool_ir._arrays import as_int, as_shape, kind_of
+from unspool_ir._builder import current_builder
+from unspool_ir._errors import ArgumentError, EquationError, KindError, ShapeError
+from unspool_ir._functions.math import maximum
+from unspool_ir._functions.shapes import Sizes, stack
+from unspool_ir._functions.support import dispatched
+from unspool_ir._graph import KINDS, Rate
+from unspool_ir._operand import Value
+from unspool_ir._ops.checks import common_shape
+from unspool_ir._signal import (
+    Signal,
+    apply,
+    as_signal,
+    broadcast,
+    cast,
+    constant,
+    node_of,
+    promote,
+    rate_of,
+    spread,
+)
+from unspool_ir._source import outside_frames
+
+MAX_WINDOW = 4096
+
+
+@dataclass(frozen=True)
+class Time:
+    """The type of `t`: the current step, plus a whole number of steps."""
+
+    _offset: int = 0
+
+    def __add__(self, steps: int) -> Time:
+        return Time(self._offset + as_int(steps, "an offset from t"))
+
+    __radd__ = __add__
+
+    def __sub__(self, steps: int) -> Time:
+        return self + -as_int(steps, "an offset from t")
+
+    def _refuse(self, *_: Any, **__: Any) -> NoReturn:
+        raise KindError("t only goes in brackets, as in v[t - 1]. For its number use us.step()")
+
+    __mul__ = __rmul__ = __rsub__ = __truediv__ = __floordiv__ = __mod__ = __neg__ = _refuse
+    __lt__ = __le__ = __gt__ = __ge__ = __bool__ = __float__ = __array__ = _refuse
+
+    def __repr__(self) -> str:
+        return f"t {'+' if self._offset > 0 else '-'} {abs(self._offset)}" if self._offset else "t"
+
+
+t = Time()
+"""The current step, for use in brackets: `h[t] = f(x[t], h[t - 1])`."""
+
+
+def state(shape: Sizes, init: Value = 0.0, dtype: Any = None, name: str | None = None) -> Signal:
+    """Declares a signal that may be read before `h[t] = ...` defines it.
+
+    Args:
+        shape: Its shape for one example at one step; `()` for a scalar.
+        init: What it reads outside the sequence: any per-sequence value. A `Param` is trained.
+        dtype: "float" (the default), "int" or "bool".
+        name: Its key in a model's `.state`; by default, the name of its variable.
+
+    Example:
+        >>> def running_sum(x):
+        ...     total = us.state(x.shape)
+        ...     total[t] = total[t - 1] + x
+        ...     return total
+    """
+    builder = current_builder()
+    if name is not None and not isinstance(name, str):
+        raise KindError(f"a state's name must be a string, not {name!r}")
+    index = builder.declare(as_shape(shape), "float" if dtype is None else kind_of(dtype))
+    builder.name(index, builder.scope + name if name else "")
+    declared = Signal(builder, index)
+    declared._fill = _as_fill(declared, init, "init")
+    return declared
+
+
+def outside(v: Value, value: Value) -> Signal:
+    """`v`, reading the per-sequence `value` where an offset falls outside the sequence."""
+    v = spread(as_signal(v), Rate.STEP)
+    name_variables()
+    return Signal(v._builder, v._index, _as_fill(v, value, "the value outside the sequence"))
+
+
+def _fitted(target: Signal, value: Value, what: str) -> Signal:
+    value = as_signal(value)
+    node = node_of(value)
+    if node.op == "const" and target.dtype != "float":
+        numbers = node.attrs["value"]
+        whole = (numbers == 0) | (numbers == 1) if target.dtype == "bool" else abs(numbers) < 2**63
+        if whole.all() and (numbers % 1 == 0).all():
+            value = constant(numbers, target.dtype)
+    if KINDS.index(value.dtype) > KINDS.index(target.dtype):
+        raise KindError(
+            f"{what} is {value.dtype}, but the signal is {target.dtype}. "
+            f'Convert with .astype("{target.dtype}"), or declare another dtype'
+        )
+    try:
+        fits = common_shape(value.shape, target.shape) == target.shape
+    except ShapeError:
+        fits = False
+    if not fits:
+        raise ShapeError(
+            f"{what} has shape {value.shape}, but the signal has shape {target.shape}. "
+            "Make them agree; neither has a batch or time axis"
+        )
+    return cast(value, target.dtype)
+
+
+def _as_fill(target: Signal, value: Value, what: str) -> Signal:
+    fill = _fitted(target, value, what)
+    if rate_of(fill) is Rate.STEP:
+        raise EquationError(
+            f"{what} must be per-sequence, but it changes with each step. "
+            "Use us.first(v), or name the input in per_sequence="
+        )
+    return fill
+
+
+def name_variables() -> None:
+    """Names nodes after the user's variables, for state keys and printed graphs."""
+    builder = current_builder()
+    frame = next(outside_frames(layers=True), None)
+    for name, value in list(frame.f_locals.items()) if frame else ():
+        if isinstance(value, Signal) and value._builder is builder and name.isidentifier():
+            builder.name(value._index, builder.scope + name)
+
+
+@dispatched
+def setitem(target: Signal, key: Any, value: Value) -> None:
+    builder = as_signal(target)._builder
+    name_variables()
+    h = node_of(target).name.rpartition(".")[2] or "h"
+    if node_of(target).op != "state" or target._fill is None:
+        raise EquationError(
+            "only a state can be assigned to. Declare one with us.state(shape), "
+            "or build a new signal with us.where or us.concatenate"
+        )
+    if not isinstance(key, Time):
+        raise EquationError(
+            f"a state is defined whole, by {h}[t] = ..., not at index {key!r}. For its start use "
+            "init=. If a loop has rebound t, remove the loop or rename its variable"
+        )
+    if key != t:
+        raise EquationError(
+            f"a state is defined at {h}[t], not at {h}[{key}]. Shift the whole equation: "
+            f"{h}[t + 1] = f({h}[t]) becomes {h}[t] = f({h}[t - 1])"
+        )
+    if isinstance(value, Signal) and value._augmented is target:
+        raise EquationError(
+            f"{h}[t] cannot be updated in place, as with +=. "
+            f"Write one equation, such as {h}[t] = {h}[t - 1] + ..."
+        )
+    if (earlier := builder.definition(target._index)) is not None:
+        raise EquationError(
+            f"state {h} is defined twice. Keep one equation, or declare a second state",
+            builder.nodes[earlier].source[-1:] + builder.here(),
+        )
+    defined = broadcast(_fitted(target, value, f"the value given to {h}[t]"), target.shape)
+    # Always a new node, so that the line of the equation itself is kept.
+    builder.define(target._index, apply("spread", defined, rate=Rate.STEP)._index)
+
+
+def read_steps(v: Signal, key: Time | slice) -> Signal:
+    """`v` at another step, or a window of steps."""
+    name_variables()
+    if isinstance(key, Time):
+        return _shifted(v, key._offset)
+    if not isinstance(key.start, Time) or not isinstance(key.stop, Time):
+        raise EquationError(
+            "a window needs both ends relative to t, as in v[t - 3 : t + 1], so that its size is "
+            "fixed. For all steps so far, keep a running value in a state"
+        )
+    stride = 1 if key.step is None else as_int(key.step, "a window's step", minimum=1)
+    offsets = range(key.start._offset, key.stop._offset, stride)
+    if not offsets or offsets[MAX_WINDOW:]:
+        raise ArgumentError(
+            f"a window holds 1 to {MAX_WINDOW:,} steps, oldest first and end excluded; "
+            f"[{key.start} : {key.stop}] does not"
+        )
+    v = spread(v, Rate.STEP)
+    return stack([_shifted(v, offset) for offset in offsets])
+
+
+def _shifted(v: Signal, by: int) -> Signal:
+    if by == 0:
+        return v
+    fill = constant(0, v.dtype) if v._fill is None else v._fill
+    return apply("offset", spread(v, Rate.STEP), fill, by=-by if v._builder.flipped else by)
+
+
+def step() -> Signal:
+    """The number of this step in its sequence, an integer counted from 0."""
+    return apply("step", reverse=current_builder().flipped)
+
+
+def _over_time(op: str, v: Signal) -> Signal:
+    name_variables()
+    return apply(op, spread(v, Rate.STEP))
+
+
+def first(v: Value) -> Signal:
+    """`v` at the sequence's first step, as a per-sequence value."""
+    return _over_time("last" if current_builder().flipped else "first", as_signal(v))
+
+
+def last(v: Value) -> Signal:
+    """`v` at the last step that exists, as a per-sequence value; zero over no steps."""
+    return _over_time("first" if current_builder().flipped else "last", as_signal(v))
+
+
+def time_sum(v: Value) -> Signal:
+    """The sum of `v` over the steps that exist."""
+    return _over_time("time_sum", *promote(v, least="int"))
+
+
+def time_mean(v: Value) -> Signal:
+    """The mean of `v` over the steps that exist; zero over no steps."""
+    return time_sum(v) / maximum(time_sum(1), 1)
+
+
+def time_max(v: Value) -> Signal:
+    """The largest value of each element of `v` over the steps that exist; zero over no steps."""
+    return cast(_over_time("time_max", *promote(v, least="int")), as_signal(v).dtype)

@@ -1,0 +1,200 @@
+"""The gradient of a graph, as another graph.
+
+The adjoint of `h[t - 1]` is `dh[t + 1]`, so the result is the flipped recurrence, and needs
+nothing from the scheduler or a back end that the forward pass does not.
+"""
+
+import functools
+import itertools
+import operator
+from collections import defaultdict
+from collections.abc import Iterator, Sequence
+
+from unspool_ir._builder import Builder, current_builder
+from unspool_ir._functions import math, reductions
+from unspool_ir._graph import Graph, Node, Rate, reachable
+from unspool_ir._ops.structure import replaced
+from unspool_ir._param import Param
+from unspool_ir._registry import OPS
+from unspool_ir._rewrite import copy_into, finish, new_input
+from unspool_ir._signal import (
+    Signal,
+    apply,
+    args_of,
+    constant,
+    index_of,
+    node_of,
+    rate_of,
+    reshaped,
+    spread,
+    zeros_of,
+)
+from unspool_ir._specialise import without_gradient_marks
+
+
+def backward_graph(graph: Graph, params: Sequence[Param]) -> Graph:
+    """From the inputs and one adjoint for each float output, to the adjoints of the float
+    inputs and of `params`."""
+    with Builder():
+        copies = copy_into(graph)
+        outputs = [at for at in graph.outputs if graph[at].dtype == "float"]
+        seeds = [new_input(len(graph.inputs) + n, graph[at].spec) for n, at in enumerate(outputs)]
+        wanted = [at for at in graph.inputs if graph[at].dtype == "float"]
+        adjoints = _Adjoints(graph, copies, list(zip(outputs, seeds)), wanted, params).solve()
+        inputs = [*(copies[at] for at in graph.inputs), *seeds]
+        return without_gradient_marks(finish(graph, copies, inputs, adjoints))
+
+
+def loss_gradient_graph(graph: Graph, params: Sequence[Param]) -> Graph:
+    """`graph`, with the gradient of its first output for each of `params` as further outputs."""
+    with Builder():
+        copies = copy_into(graph)
+        seeds = [(graph.outputs[0], constant(1, "float"))]
+        adjoints = _Adjoints(graph, copies, seeds, [], params).solve()
+        inputs, outputs = ([copies[at] for at in side] for side in (graph.inputs, graph.outputs))
+        return without_gradient_marks(finish(graph, copies, inputs, outputs + adjoints))
+
+
+class _Adjoints:
+    """Reverse-mode differentiation of `graph`, whose nodes are being built again as `copies`."""
+
+    def __init__(
+        self,
+        graph: Graph,
+        copies: list[Signal],
+        seeds: list[tuple[int, Signal]],
+        inputs: list[int],
+        params: Sequence[Param],
+    ) -> None:
+        self.graph, self.copies, self.seeds = graph, copies, seeds
+        self.inputs, self.params = inputs, params
+        self.weights = {n.attrs["param"]: at for at, n in enumerate(graph.nodes) if n.op == "param"}
+        self.terms: defaultdict[int, list[Signal]] = defaultdict(list)
+        wanted = [*inputs, *(self.weights[param] for param in params if param in self.weights)]
+        varied = reachable(wanted, lambda at: (u for u in graph.users[at] if at in self._flows(u)))
+        self.active = varied & reachable([at for at, _ in seeds], self._flows)
+        # Here an adjoint may be zero because `where` did not select a value that is NaN.
+        branches = [a for at in self.active if graph[at].op == "where" for a in graph[at].args[1:]]
+        self.guarded = reachable(branches, self._flows)
+
+    def _flows(self, index: int) -> Sequence[int]:
+        """The arguments that a gradient flows to."""
+        node = self.graph[index]
+        if node.op == "custom_gradient":
+            return (node.args[0], *node.args[2 : 1 + len(node.args) // 2])
+        if node.dtype != "float" or OPS[node.op].gradient is None:
+            return ()
+        return [arg for arg in node.args if self.graph[arg].dtype == "float"]
+
+    def solve(self) -> list[Signal]:
+        builder, graph = current_builder(), self.graph
+        for index, seed in self.seeds:
+            self.terms[index].append(seed)
+        delayed = {}
+        for index in sorted(self.active):
+            node = graph[index]
+            if node.op == "offset" and node.args[0] in self.active:
+                with builder.within(node.source):
+                    dy = delayed[index] = Signal(builder, builder.declare(node.shape, "float"))
+                    self.terms[node.args[0]].append(apply("offset", dy, 0.0, by=-node.attrs["by"]))
+        totals = {}
+        for index in sorted(self.active, reverse=True):
+            node = graph[index]
+            with builder.within(node.source):
+                dy = totals[index] = spread(_sum(self.terms[index], node), node.rate)
+                builder.name(index_of(dy), node.name and f"d_{node.name}")
+                if index in delayed:
+                    builder.define(index_of(delayed[index]), index_of(dy))
+                for arg, term in self._terms_from(index, dy):
+                    self.terms[arg].append(_reduced(term, node.rate, graph[arg]))
+        wanted = [(at, graph[at].shape, graph[at].rate) for at in self.inputs]
+        wanted += [(self.weights.get(p, -1), p.shape, Rate.SHARED) for p in self.params]
+        return [totals[at] if at in totals else spread(zeros_of(s), r) for at, s, r in wanted]
+
+    def _terms_from(self, index: int, dy: Signal) -> Iterator[tuple[int, Signal]]:
+        node, op = self.graph[index], OPS[self.graph[index].op]
+        args = [self.copies[arg] for arg in node.args]
+        is_guarded = index in self.guarded and not op.keeps_zero
+        if node.op == "custom_gradient":
+            terms = [dy, *self._custom_terms(node, dy)]
+            pairs = zip(self._flows(index), terms)
+        elif op.gradient is not None:
+            if is_guarded and node.op in ("project", "matmul"):
+                args, is_guarded = _without_unused(node.op, dy, *args), False
+            terms = op.gradient(dy, self.copies[index], *args, **node.attrs)
+            pairs = zip(node.args, [terms] if isinstance(terms, Signal) else terms)
+        else:
+            return
+        for arg, term in pairs:
+            if term is not None and arg in self.active:
+                if is_guarded:
+                    is_each = op.elementwise or (
+                        node.op == "custom_gradient" and term.shape == dy.shape
+                    )
+                    term = math.where(dy != 0 if is_each else reductions.any(dy != 0), term, 0.0)
+                yield arg, term
+
+    def _custom_terms(self, node: Node, dy: Signal) -> list[Signal]:
+        """The user's adjoint equations, with `dy` in place of their cotangent."""
+        graph, cotangent, results = self.graph, node.args[1], node.args[1 + len(node.args) // 2 :]
+
+        def reads(index: int) -> Sequence[int]:
+            return graph[index].args[: 1 if graph[index].op == "custom_gradient" else None]
+
+        changed = reachable([cotangent], lambda at: (u for u in graph.users[at] if at in reads(u)))
+        needed = reachable(results, lambda at: reads(at) if at in changed else ())
+        values = {cotangent: dy}
+        for index in sorted((changed & needed) - {cotangent}):
+            args = [values.get(arg, self.copies[arg]) for arg in graph[index].args]
+            values[index] = apply(graph[index].op, *args, **graph[index].attrs)
+        return [spread(values.get(at, self.copies[at]), node.rate) for at in results]
+
+
+def _without_unused(op: str, dy: Signal, a: Signal, b: Signal) -> list[Signal]:
+    """The factors of a product, less the rows and columns whose results have no adjoint."""
+    used = dy != 0
+    columns = math.isfinite(b) if op == "project" else reductions.any(used, -2, keepdims=True)
+    return [
+        math.where(reductions.any(used, -1, keepdims=True), a, 0.0),
+        math.where(columns, b, 0.0),
+    ]
+
+
+def _reduced(term: Signal, rate: Rate, arg: Node) -> Signal:
+    """`term`, from a node of `rate`, summed over all that `arg` was repeated along."""
+    if node_of(term).op in ("total_outer", "total_scatter"):
+        return term
+    if arg.rate < rate:
+        over_time = rate is Rate.STEP and arg.rate is Rate.SEQUENCE
+        term = apply("time_sum" if over_time else "total", spread(term, rate))
+    padded = (1,) * (term.ndim - len(arg.shape)) + arg.shape
+    repeated = [axis for axis, size in enumerate(padded) if term.shape[axis] != size]
+    return reshaped(reductions.sum(term, repeated), arg.shape)
+
+
+def _sum(terms: list[Signal], node: Node) -> Signal:
+    """Adds terms; those that came from the parts of a `split` are joined, not padded and added."""
+    parts = [term for term in terms if node_of(term).op == "unslice"]
+    joined = _joined(parts, node) if len(parts) > 1 else None
+    if joined is not None:
+        terms = [joined, *(term for term in terms if node_of(term).op != "unslice")]
+    return functools.reduce(operator.add, terms) if terms else zeros_of(node.shape)
+
+
+def _joined(padded: list[Signal], whole: Node) -> Signal | None:
+    parts = [(node_of(term).attrs, args_of(term)[0]) for term in padded]
+    cut = {a for _, part in parts for a, size in enumerate(part.shape) if size != whole.shape[a]}
+    if len(cut) != 1 or any(set(attrs["step"]) != {1} for attrs, _ in parts):
+        return None
+    axis = cut.pop()
+    by_start = sorted(((a["start"][axis], part) for a, part in parts), key=operator.itemgetter(0))
+    pieces, end = [], 0
+    for start, part in itertools.chain(by_start, [(whole.shape[axis], None)]):
+        if start < end:
+            return None
+        if start > end:
+            pieces.append(zeros_of(replaced(whole.shape, axis, start - end)))
+        if part is not None:
+            pieces.append(part)
+            end = start + part.shape[axis]
+    return spread(apply("concatenate", *pieces, axis=axis), max(map(rate_of, padded)))

@@ -1,0 +1,56 @@
+"""Finds the weights and nets that an object or a function holds, and names them."""
+
+import contextlib
+import dis
+import functools
+import inspect
+from collections.abc import Iterator, Mapping
+from types import CodeType, SimpleNamespace
+from typing import Any
+
+
+def captured(function: Any) -> dict[str, Any]:
+    """What a function can reach by name: its closure, its defaults and the globals that it uses."""
+    if isinstance(function, functools.partial):
+        bound = {str(at): value for at, value in enumerate(function.args)}
+        return {**captured(function.func), **bound, **function.keywords}
+    if inspect.ismethod(function):
+        return {**captured(function.__func__), **getattr(function.__self__, "__dict__", {})}
+    if not inspect.isfunction(function):
+        return dict(getattr(function, "__dict__", {}))
+    scope = function.__globals__
+    found = {name: scope[name] for name in _names(function.__code__) if name in scope}
+    for name, cell in zip(function.__code__.co_freevars, function.__closure__ or ()):
+        with contextlib.suppress(ValueError):  # The variable has no value yet.
+            found[name] = cell.cell_contents
+    for name, parameter in inspect.signature(function).parameters.items():
+        found[name] = parameter.default
+    return found
+
+
+def _names(code: CodeType) -> Iterator[str]:
+    yield from (i.argval for i in dis.get_instructions(code) if i.opname == "LOAD_GLOBAL")
+    for constant in code.co_consts:
+        if isinstance(constant, CodeType):
+            yield from _names(constant)
+
+
+def members(holdings: Mapping[str, Any], kinds: tuple[type, ...]) -> Iterator[tuple[str, Any]]:
+    """Each object of one of `kinds` among `holdings` or in their containers, with its path."""
+    pending = list(holdings.items())[::-1]
+    seen: set[int] = set()
+    while pending:
+        path, value = pending.pop()
+        if id(value) in seen:
+            continue
+        seen.add(id(value))
+        if isinstance(value, kinds):
+            yield str(path), value
+        elif isinstance(value, dict | list | tuple | SimpleNamespace):
+            inner = vars(value) if isinstance(value, SimpleNamespace) else value
+            items = list(inner.items() if isinstance(inner, dict) else enumerate(inner))
+            pending += [(joined(path, key), item) for key, item in items[::-1]]
+
+
+def joined(*parts: object) -> str:
+    return ".".join(str(part) for part in parts if part != "")

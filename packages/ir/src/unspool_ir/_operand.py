@@ -1,0 +1,135 @@
+"""Python's operators and NumPy's methods, for all that can stand in an equation."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Callable, Iterator
+from typing import TYPE_CHECKING, Any, NoReturn, TypeAlias
+
+from numpy.typing import ArrayLike
+
+from unspool_ir._builder import is_tracing
+from unspool_ir._errors import KindError
+from unspool_ir._graph import Shape
+from unspool_ir._registry import FUNCTIONS
+
+if TYPE_CHECKING:
+    from unspool_ir._signal import Signal
+
+_NUMPY_ALIASES = {
+    "absolute": "abs",
+    "remainder": "mod",
+    "bitwise_and": "logical_and",
+    "bitwise_or": "logical_or",
+    "bitwise_xor": "logical_xor",
+}
+
+
+def _method(name: str) -> Callable[..., Signal]:
+    def method(self: Operand, *args: Any, **kwargs: Any) -> Signal:
+        result: Signal = FUNCTIONS[name](self, *args, **kwargs)
+        return result
+
+    method.__doc__ = f"`us.{name}` of this value."
+    return method
+
+
+def _operators(name: str) -> tuple[Callable[[Operand, Value], Signal], ...]:
+    """The operator, and its form with the operands swapped."""
+    return _method(name), lambda self, other: FUNCTIONS[name](other, self)
+
+
+class Operand:
+    """The base of `Signal` and `Param`."""
+
+    @property
+    def shape(self) -> Shape:
+        raise NotImplementedError
+
+    @property
+    def ndim(self) -> int:
+        return len(self.shape)
+
+    @property
+    def size(self) -> int:
+        return math.prod(self.shape)
+
+    __add__, __radd__ = _operators("add")
+    __sub__, __rsub__ = _operators("subtract")
+    __mul__, __rmul__ = _operators("multiply")
+    __truediv__, __rtruediv__ = _operators("divide")
+    __floordiv__, __rfloordiv__ = _operators("floor_divide")
+    __mod__, __rmod__ = _operators("mod")
+    __pow__, __rpow__ = _operators("power")
+    __matmul__, __rmatmul__ = _operators("matmul")
+    __and__, __rand__ = _operators("logical_and")
+    __or__, __ror__ = _operators("logical_or")
+    __xor__, __rxor__ = _operators("logical_xor")
+    __lt__, __gt__ = _operators("less")
+    __le__, __ge__ = _operators("less_equal")
+    __neg__ = _method("negative")
+    __pos__ = _method("asarray")
+    __abs__ = _method("abs")
+    __invert__ = _method("logical_not")
+    __getitem__ = _method("getitem")
+    astype = _method("astype")
+    sum = _method("sum")
+    mean = _method("mean")
+    max = _method("max")
+    min = _method("min")
+    argmax = _method("argmax")
+    __hash__ = object.__hash__
+
+    # Outside equations these keep their plain meaning, so that `param in params` works.
+    def __eq__(self, other: object) -> Any:
+        return self._compare("equal", other)
+
+    def __ne__(self, other: object) -> Any:
+        return self._compare("not_equal", other)
+
+    def _compare(self, name: str, other: object) -> Any:
+        if is_tracing() and other is not None:
+            return FUNCTIONS[name](self, other)
+        return (self is other) == (name == "equal")
+
+    @property
+    def T(self) -> Signal:
+        """This value with its axes reversed."""
+        return _method("transpose")(self)
+
+    def reshape(self, *shape: Any) -> Signal:
+        """`us.reshape` of this value."""
+        return _method("reshape")(self, shape[0] if len(shape) == 1 else shape)
+
+    def __len__(self) -> int:
+        if not self.shape:
+            raise KindError("a scalar has no length, and cannot be unpacked")
+        return self.shape[0]
+
+    def __iter__(self) -> Iterator[Signal]:
+        return iter([self[position] for position in range(len(self))])
+
+    def __bool__(self) -> NoReturn:
+        raise KindError(
+            "a signal has no value while the equations are written, so `if`, `and`, `or`, `not`, "
+            "max() and min() cannot use it. Use us.where, &, |, ~, us.maximum or us.minimum"
+        )
+
+    def __float__(self) -> NoReturn:
+        raise KindError(
+            "this is not a Python number. In equations use us.exp and the like in place of "
+            "math.exp; for a Param's numbers use its .value"
+        )
+
+    def __array_ufunc__(self, ufunc: Any, method: str, *args: Any, **kwargs: Any) -> Any:
+        name = _NUMPY_ALIASES.get(ufunc.__name__, ufunc.__name__)
+        if method != "__call__" or kwargs or name not in FUNCTIONS:
+            raise KindError(
+                f"NumPy's {ufunc.__name__} cannot be used on a signal in this way. "
+                "Use the functions of unspool, and write a = a + b for an array's a += b"
+            )
+        return FUNCTIONS[name](*args)
+
+
+Value: TypeAlias = Operand | ArrayLike
+"""Anything that may stand in an equation."""

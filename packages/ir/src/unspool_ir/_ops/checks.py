@@ -1,0 +1,28 @@
+"""What the shape rules share."""
+
+import numpy as np
+
+from unspool_ir._errors import KindError, ShapeError
+from unspool_ir._graph import Kind, Node, Shape
+
+
+def require(condition: object, reason: str) -> None:
+    if not condition:
+        raise ShapeError(reason)
+
+
+def common_kind(*nodes: Node, allowed: tuple[Kind, ...]) -> Kind:
+    kinds = {node.dtype for node in nodes}
+    if len(kinds) != 1 or not kinds <= set(allowed):
+        raise KindError(f"expected operands all {' or all '.join(allowed)}, got {sorted(kinds)}")
+    return kinds.pop()
+
+
+def common_shape(*shapes: Shape) -> Shape:
+    try:
+        return np.broadcast_shapes(*shapes)
+    except ValueError:
+        raise ShapeError(
+            f"shapes {' and '.join(map(str, shapes))} do not broadcast. Counted from the last "
+            "axis, sizes must be equal or 1; a signal's shape has no batch or time axis"
+        ) from None

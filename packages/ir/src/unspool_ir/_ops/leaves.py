@@ -1,0 +1,63 @@
+"""Where values enter a graph, and ops that only mark a value."""
+
+from typing import Any, Protocol
+
+from unspool_ir._arrays import kind_of
+from unspool_ir._graph import Array, Kind, Node, Rate, Shape
+from unspool_ir._ops import special
+from unspool_ir._ops.checks import common_kind, require
+from unspool_ir._registry import OPS, Op
+from unspool_ir._signal import Signal, apply
+
+OPS["input"] = Op(lambda position, shape, dtype, rate: (shape, dtype))
+OPS["param"] = Op(lambda param: (param.shape, "float"))
+OPS["const"] = Op(lambda value: (value.shape, kind_of(value.dtype)), lambda value: value)
+
+# Steps before this one in the sequence, or after it if `reverse`.
+OPS["step"] = Op(lambda reverse: ((), "int"), rate=Rate.STEP)
+
+# The parts of a random key. `specialise` turns `place` and `training` into constants.
+OPS["seed"] = Op(lambda: ((), "int"))
+OPS["place"] = Op(lambda number: ((), "int"))
+OPS["row"] = Op(lambda: ((), "int"), rate=Rate.SEQUENCE)
+OPS["sequence"] = Op(lambda: ((), "int"), rate=Rate.SEQUENCE)
+OPS["training"] = Op(lambda: ((), "bool"))
+
+
+def _infer_uniform(key: Node, shape: Shape) -> tuple[Shape, Kind]:
+    common_kind(key, allowed=("int",))
+    require(key.shape == (), "a random key is a scalar")
+    return shape, "float"
+
+
+OPS["uniform"] = Op(_infer_uniform, special.uniform)
+
+# `custom_gradient(value, cotangent, *arguments, *adjoints)` is `value`. The adjoints are equations
+# in the leaf `cotangent`, which the gradient pass replaces, so a saved net keeps them without code.
+OPS["cotangent"] = Op(lambda number, shape, rate: (shape, "float"))
+OPS["custom_gradient"] = Op(lambda value, cotangent, *pairs: (value.shape, value.dtype))
+
+
+class Foreign(Protocol):
+    """A function of one example that a framework computes, such as a raw TensorFlow op."""
+
+    def infer(self, *args: Node) -> tuple[Shape, Kind]: ...
+
+    def evaluate(self, *args: Array) -> Array: ...
+
+    def adjoint(self, position: int) -> "Foreign":
+        """The function from `(dy, *args)` to the adjoint of `args[position]`."""
+
+
+def _foreign_gradient(dy: Signal, y: Signal, *args: Signal, function: Foreign) -> list[Any]:
+    return [
+        apply("foreign", dy, *args, function=function.adjoint(at)) if x.dtype == "float" else None
+        for at, x in enumerate(args)
+    ]
+
+
+OPS["foreign"] = Op(
+    lambda *args, function: function.infer(*args),
+    lambda *args, function: function.evaluate(*args),
+    _foreign_gradient,
+)

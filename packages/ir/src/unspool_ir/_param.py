@@ -1,0 +1,137 @@
+"""Weights, and who holds their latest value."""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from typing import Any, Protocol
+
+import numpy as np
+from numpy.typing import ArrayLike
+
+from unspool_ir._arrays import as_array, frozen
+from unspool_ir._errors import KindError, ShapeError
+from unspool_ir._graph import Array, Shape
+from unspool_ir._operand import Operand
+
+CHANGES = [0]
+"""Counts changes to any Param, so that a stream can skip checking each of its weights."""
+
+
+class Variable(Protocol):
+    """A framework's variable, which code that we do not see may change at any time."""
+
+    def read(self) -> Array:
+        """A read-only array that stays the same object for as long as the value is unchanged."""
+
+    def write(self, value: Array) -> None: ...
+
+
+class Param(Operand):
+    """A weight: one value for all rows and steps, and for every model built on it.
+
+    Args:
+        value: The first value, which fixes the shape.
+        trainable: False for a frozen weight, or for a knob to turn later. May be toggled.
+        dtype: "float32", or "float64" to make every net that uses it compute in float64.
+        name: Its key in `net.params()`, in place of the attribute or variable that holds it.
+
+    Attributes:
+        grad: What `model.backward` has added up since the last `model.update`.
+    """
+
+    def __init__(
+        self,
+        value: ArrayLike,
+        trainable: bool = True,
+        dtype: Any = "float32",
+        name: str | None = None,
+    ) -> None:
+        if dtype not in ("float32", "float64", np.float32, np.float64):
+            raise KindError(f'a Param\'s dtype is "float32" or "float64", not {dtype!r}')
+        array = frozen(as_array(value, "a Param's value"), dtype)
+        self.trainable = trainable
+        self.name = name
+        self._shape: Shape = array.shape
+        self._dtype = array.dtype
+        self._value: Array | None = array
+        self._holder: Callable[[], Array] | None = None
+        self._variable: Variable | None = None
+        self._grad: Array | None = None
+
+    @property
+    def shape(self) -> Shape:
+        return self._shape
+
+    @property
+    def dtype(self) -> np.dtype[Any]:
+        return self._dtype
+
+    @property
+    def value(self) -> Array:
+        """The current value, read-only. Assign a new one of the same shape to change it."""
+        if self._variable is not None:
+            return self._variable.read()
+        value = self._value
+        if value is None:
+            assert self._holder is not None
+            value = self._value = self._holder()
+        return value
+
+    @value.setter
+    def value(self, value: ArrayLike) -> None:
+        array = self._fitted(value, "value")
+        if self._variable is not None:
+            self._variable.write(array)
+        self._value, self._holder = array, None
+        CHANGES[0] += 1
+
+    @property
+    def grad(self) -> Array:
+        return frozen(np.zeros(self.shape), self.dtype) if self._grad is None else self._grad
+
+    @grad.setter
+    def grad(self, value: ArrayLike | None) -> None:
+        self._grad = None if value is None else self._fitted(value, "gradient")
+
+    def _fitted(self, value: ArrayLike, what: str) -> Array:
+        array = as_array(value, f"a Param's {what}")
+        if array.shape != self.shape:
+            raise ShapeError(
+                f"this Param has shape {self.shape}, so it cannot take a {what} of shape "
+                f"{array.shape}. Reshape it, or make a new Param"
+            )
+        return frozen(array, self.dtype)
+
+    def __array__(self, dtype: Any = None, copy: bool | None = None) -> Array:
+        return np.array(self.value, dtype) if copy else np.asarray(self.value, dtype)
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return type(self), (self.value, self.trainable, self.dtype.name, self.name)
+
+    def __repr__(self) -> str:
+        frozen_note = "" if self.trainable else ", trainable=False"
+        return f"Param(shape={self.shape}, dtype={self.dtype.name!r}{frozen_note})"
+
+
+def hand_over(param: Param, holder: Callable[[], Array]) -> None:
+    """Records that the latest value is with a trainer, from which `holder` fetches it."""
+    if param._variable is not None:
+        param.value = holder()
+    else:
+        param._holder, param._value = holder, None
+        CHANGES[0] += 1
+
+
+def is_held_by(param: Param, holder: Callable[[], Array]) -> bool:
+    """Whether nothing has changed `param` since it was handed over to `holder`."""
+    return param._holder is holder and param._variable is None
+
+
+def linked_variable(param: Param) -> Variable | None:
+    return param._variable
+
+
+def link_variable(param: Param, variable: Variable) -> None:
+    """Makes `variable` the home of the value, for good."""
+    param._variable = variable
+    CHANGES[0] += 1

@@ -1,0 +1,35 @@
+"""The table of ops. `_ops` fills it; an op there is a shape rule, NumPy and a derivative."""
+
+from collections.abc import Callable
+from dataclasses import dataclass
+from typing import Any
+
+from unspool_ir._graph import Kind, Rate, Shape
+
+
+@dataclass(frozen=True)
+class Op:
+    """One primitive.
+
+    Attributes:
+        infer: `(*argument nodes, **attrs) -> (shape, kind)`; raises if they do not fit.
+        numpy: `(*arrays, **attrs) -> array` for one example at one step. None for an op that
+            looks across steps or rows, whose meaning the reference gives.
+        gradient: `(dy, y, *arguments, **attrs)` to one adjoint, or None, for each argument.
+        rate: The result's rate, where neither the arguments nor a `rate` attribute decide it.
+        elementwise: Whether each element depends only on the same one of each broadcast argument.
+        keeps_zero: Whether the rule gives zero for a zero `dy` even when other values are NaN.
+    """
+
+    infer: Callable[..., tuple[Shape, Kind]]
+    numpy: Callable[..., Any] | None = None
+    gradient: Callable[..., Any] | None = None
+    rate: Rate | None = None
+    elementwise: bool = False
+    keeps_zero: bool = False
+
+
+OPS: dict[str, Op] = {}
+
+FUNCTIONS: dict[str, Callable[..., Any]] = {}
+"""The functions of the equation language by name, for operators and NumPy to dispatch to."""

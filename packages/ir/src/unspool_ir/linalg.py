@@ -1,0 +1,15 @@
+"""Linear algebra over the last two axes of a signal, with NumPy's names."""
+
+from unspool_ir._functions.linalg import (
+    cholesky,
+    det,
+    diag,
+    inv,
+    norm,
+    slogdet,
+    solve,
+    solve_triangular,
+    svd,
+)
+
+__all__ = ["cholesky", "det", "diag", "inv", "norm", "slogdet", "solve", "solve_triangular", "svd"]
