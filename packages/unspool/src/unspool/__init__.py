@@ -12,6 +12,7 @@ from unspool_ir import *  # noqa: F403
 from unspool_unroll import *  # noqa: F403
 
 if TYPE_CHECKING:
+    from unspool import layers as layers
     from unspool_session import Trainer as Trainer
     from unspool_session import op as op
     from unspool_session import tf as tf
@@ -21,6 +22,7 @@ __version__ = "0.1.0"
 # Where each name that is loaded at first use lives. A name that is a module maps to itself.
 _LAZY = {
     "Trainer": "unspool_session",
+    "layers": "unspool.layers",
     "op": "unspool_session",
     "tf": "unspool_session",
 }

@@ -1,0 +1,129 @@
+"""Layers that read one step."""
+
+from collections.abc import Mapping, Sequence
+from typing import Any
+
+import numpy as np
+
+import unspool_ir as us
+from unspool.layers._layer import Activation, Layer, Seeds, as_activation, as_rate, as_sizes
+from unspool_ir.compiler import Array, as_int, as_ints
+
+
+class Dense(Layer):
+    """`activation(x @ W + b)`, from `(..., inputs)` to `(..., units)` (Rosenblatt 1958).
+
+    Args:
+        *sizes: `(inputs, units)`, or `(units)` to take the input size from the first call.
+        bias: False leaves `b` out.
+
+    Example:
+        >>> head = us.layers.Dense(64, 3)
+        >>> hidden = us.layers.Dense(128, activation="relu")
+    """
+
+    W: us.Param
+    b: us.Param
+
+    def __init__(
+        self,
+        *sizes: int,
+        activation: Activation | str | None = None,
+        bias: bool = True,
+        dtype: Any = "float32",
+        seed: int | None = None,
+    ) -> None:
+        inputs, self.units = as_sizes(sizes, self)
+        self.activation, self.bias = as_activation(activation), bias
+        super().__init__(inputs, dtype, seed)
+
+    def _first_values(self, inputs: int, seeds: Seeds) -> Mapping[str, Array]:
+        values = {"W": us.init.glorot((inputs, self.units), next(seeds))}
+        return {**values, "b": np.zeros(self.units)} if self.bias else values
+
+    def forward(self, x: us.Signal) -> us.Signal:
+        y = self._fitted(x) @ self.W
+        return self.activation(y + self.b if self.bias else y)
+
+
+class Embedding(us.Net):
+    """A trained vector for each token, from integers `(...)` to `(..., size)` (Bengio et al. 2003).
+
+    `W` has shape `(vocabulary, size)`. A token below 0, or from `vocabulary` on, is an error.
+
+    Example:
+        >>> embed = us.layers.Embedding(256, 32)
+    """
+
+    def __init__(
+        self, vocabulary: int, size: int, *, dtype: Any = "float32", seed: int | None = None
+    ) -> None:
+        self.vocabulary = as_int(vocabulary, "the size of the vocabulary", minimum=1)
+        self.size = as_int(size, "the size of an embedding", minimum=1)
+        self.W = us.Param(us.init.uniform((vocabulary, size), -0.05, 0.05, seed), dtype=dtype)
+
+    def forward(self, x: us.Signal) -> us.Signal:
+        return us.take(self.W, us.asarray(x), axis=0)
+
+
+class LayerNorm(Layer):
+    """Standardises the last axis, then scales by `gamma` and adds `beta` (Ba et al. 2016).
+
+    Args:
+        size: The size of the last axis; by default, that of the first call.
+        epsilon: What is added to the variance.
+
+    Example:
+        >>> net = us.Chain(us.layers.Dense(64), us.layers.LayerNorm())
+    """
+
+    gamma: us.Param
+    beta: us.Param
+
+    def __init__(
+        self, size: int | None = None, *, epsilon: float = 1e-3, dtype: Any = "float32"
+    ) -> None:
+        if not epsilon >= 0:
+            raise us.ArgumentError(f"epsilon must be 0 or more, not {epsilon}")
+        self.epsilon = epsilon
+        super().__init__(size, dtype, seed=0)
+
+    def _first_values(self, inputs: int, seeds: Seeds) -> Mapping[str, Array]:
+        return {"gamma": np.ones(inputs), "beta": np.zeros(inputs)}
+
+    def forward(self, x: us.Signal) -> us.Signal:
+        centred = self._fitted(x) - us.mean(x, -1, keepdims=True)
+        variance = us.mean(us.square(centred), -1, keepdims=True)
+        return centred * (1 / us.sqrt(variance + self.epsilon)) * self.gamma + self.beta
+
+
+class Dropout(us.Net):
+    """While training, zeroes elements at random and scales up the rest (Srivastava et al. 2014).
+
+    Args:
+        rate: The probability of a zero.
+        per_sequence: Whether a sequence drops the same elements at every step.
+
+    Example:
+        >>> net = us.Chain(us.layers.LSTM(64), us.layers.Dropout(0.2), us.layers.Dense(3))
+    """
+
+    def __init__(self, rate: float | us.Param, *, per_sequence: bool = False) -> None:
+        self.rate, self._once = as_rate(rate), per_sequence
+
+    def forward(self, x: us.Signal) -> us.Signal:
+        return us.dropout(x, self.rate, per_sequence=self._once)
+
+
+class Reshape(us.Net):
+    """Gives one step of one example a new shape, in which one size may be -1.
+
+    Example:
+        >>> flatten = us.layers.Reshape(-1)
+    """
+
+    def __init__(self, shape: int | Sequence[int]) -> None:
+        self.shape = as_ints(shape, "each size in a shape", minimum=-1)
+
+    def forward(self, x: us.Signal) -> us.Signal:
+        return us.reshape(x, self.shape)
