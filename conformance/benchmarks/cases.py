@@ -5,7 +5,7 @@ from fnmatch import fnmatchcase
 from typing import NamedTuple
 
 OURS = ("unspool", "unspool-xla")
-PEERS = ("jax", "torch", "keras", "keras-xla", "onnxruntime", "litert")
+PEERS = ("jax", "jax-loop", "torch", "keras", "keras-xla", "onnxruntime", "litert")
 SIDES = OURS + PEERS
 
 
@@ -69,6 +69,7 @@ _SINGLE, _HUGE, _ODD = Size(1, 100, 64, 128), Size(16, 50, 128, 512), Size(7, 53
 _KERAS = ("keras", "keras-xla")
 _CUSTOM = (*OURS, "jax", *_KERAS)
 _FUSED = (*_CUSTOM, "torch")
+_LIGHT = (*_CUSTOM, "jax-loop")  # Loops with little work in a step.
 _INFER_CUSTOM = ("unspool", "jax", *_KERAS)
 _INFER_FUSED = (*_INFER_CUSTOM, "torch", "onnxruntime", "litert")
 
@@ -91,15 +92,15 @@ CASES = (
     Case("unfused", "train", "slstm", SMALL, _CUSTOM),
     Case("unfused", "train", "normalised", SMALL, _CUSTOM, dropout=0.25),
     Case("unfused", "train", "mingru", SMALL, _CUSTOM),
-    Case("unfused", "train", "mingru", LONG, _CUSTOM),
+    Case("unfused", "train", "mingru", LONG, _LIGHT),
     Case("unfused", "train", "multilag", SMALL, _CUSTOM),
-    Case("unfused", "train", "multilag", _ODD, _CUSTOM),
-    Case("unfused", "train", "catchment", Size(32, 730, 2, 1), _CUSTOM),
-    Case("unfused", "train", "matrix", Size(16, 100, 32, 32), _CUSTOM),
+    Case("unfused", "train", "multilag", _ODD, _LIGHT),
+    Case("unfused", "train", "catchment", Size(32, 730, 2, 1), _LIGHT),
+    Case("unfused", "train", "matrix", Size(16, 100, 32, 32), _LIGHT),
     *(Case("infer", "infer", "lstm", size, _INFER_FUSED) for size in (SMALL, WIDE, LONG, _SINGLE)),
     Case("infer", "infer", "gru", SMALL, _INFER_FUSED),
-    Case("infer", "infer", "slstm", _ODD, _INFER_CUSTOM),
-    Case("infer", "infer", "mingru", LONG, _INFER_CUSTOM),
+    Case("infer", "infer", "slstm", _ODD, (*_INFER_CUSTOM, "jax-loop")),
+    Case("infer", "infer", "mingru", LONG, (*_INFER_CUSTOM, "jax-loop")),
     Case("stream", "stream", "lstm", Size(1, 1, 32, 64), _INFER_FUSED),
     *(Case("fit", "fit", "lstm", size, ("unspool", *_KERAS)) for size in (SMALL, WIDE, LONG)),
     _alone("switch", "base"),

@@ -19,6 +19,8 @@ from conformance.benchmarks.cases import PEERS, Case
 
 # After the first round, a variant this much slower than its side's best is timed no more.
 _HOPELESS = 1.4
+# XLA compiles a loop as one kernel, not op by op, only if it touches fewer bytes than this.
+_WHOLE_LOOPS = "--xla_backend_extra_options=xla_cpu_small_while_loop_byte_threshold=100000000"
 
 
 @dataclass(frozen=True)
@@ -134,6 +136,8 @@ class Contest(ExitStack):
                 "CUDA_VISIBLE_DEVICES": "-1",
                 "JAX_PLATFORMS": "cpu",
             }
+            if key[0] == "jax-loop":
+                environment["XLA_FLAGS"] = _WHOLE_LOOPS
             log = logs / f"{'-'.join(filter(None, key))}.log"
             self._processes[key] = Process(log, environment, *request)
             self.callback(self._processes[key].close)

@@ -17,6 +17,7 @@ _PACKAGES |= {"onnxruntime", "ai-edge-litert"}
 _METHOD = """\
 Sizes are batch x steps x inputs x units. Each side has its own process, and they take turns.
 A side's time is the median of its fastest variant, and ± is half the interquartile range.
+`jax-loop` is JAX with the XLA flag that compiles a whole loop as one kernel.
 Losses, weight changes or outputs were compared before timing, with dropout off. The first step
 includes building and compiling. Memory is the resident peak during a later step, above the level
 before the model was built. The share of the peak counts only products with weight matrices."""
@@ -124,7 +125,7 @@ def chart(results: dict, path: Path) -> None:
     cases = [case for case in _cases(results) if best_peer(results, case)]
     picture = Figure(figsize=(9, 1.8 + 0.27 * len(cases)), layout="constrained")
     axes = picture.subplots()
-    for side, marker in zip(SIDES, "oD^sv<P*", strict=True):
+    for side, marker in zip(SIDES, "oD^>sv<P*", strict=True):
         rows = [row for row, case in enumerate(cases) if figure(results, case, side)]
         if rows:
             speeds = [speedup(results, cases[row], side=side) for row in rows]
@@ -141,7 +142,7 @@ def chart(results: dict, path: Path) -> None:
     axes.set(ylim=(len(cases) - 0.4, -0.6), xlabel="speed over the best peer's (right is faster)")
     axes.margins(x=0.08)
     axes.grid(color="0.92")
-    picture.legend(loc="outside upper center", ncols=4, frameon=False)
+    picture.legend(loc="outside upper center", ncols=5, frameon=False)
     picture.savefig(path, dpi=130)
 
 

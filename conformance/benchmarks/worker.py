@@ -1,18 +1,16 @@
 """What runs inside a side's process, at the contest's request."""
 
-import ctypes
 import gc
 import importlib
 import os
 import time
-from collections.abc import Callable
 from contextlib import suppress
 from dataclasses import replace
 from pathlib import Path
 
 import numpy as np
 
-from conformance.benchmarks import problem
+from conformance.benchmarks import memory, problem
 from conformance.benchmarks.cases import Case, Size
 from conformance.benchmarks.sides import Runner
 
@@ -28,7 +26,7 @@ def start(log: Path, environment: dict[str, str]) -> None:
 
 
 def _module(side: str):
-    return importlib.import_module(f"{__package__}.sides.{side.removesuffix('-xla')}_side")
+    return importlib.import_module(f"{__package__}.sides.{side.partition('-')[0]}_side")
 
 
 def load(side: str, rehearse: bool) -> None:
@@ -38,8 +36,7 @@ def load(side: str, rehearse: bool) -> None:
         work = "infer" if side in ("onnxruntime", "litert") else "train"
         case = Case("rehearsal", work, "lstm", Size(2, 3, 2, 3), ())
         next(iter(_module(side).variants(case, side).values()))(problem.make(case)).call()
-    # The collector would otherwise walk all that was imported, each time that it is asked to run.
-    gc.freeze()
+        gc.freeze()  # Or each memory reading would wait for a walk over all that was imported.
 
 
 def variants(side: str, case: Case) -> list[str]:
@@ -49,6 +46,7 @@ def variants(side: str, case: Case) -> list[str]:
 def prepare(side: str, case: Case, variant: str) -> dict:
     """Builds a runner and takes its first steps. Returns their results, time and memory."""
     build = _module(side).variants(case, side)[variant]
+    memory.stop_hoarding()
     # No two frameworks draw the same numbers, so results are compared with dropout off.
     plain = replace(case, dropout=0.0, input_dropout=0.0)
     evidence = None
@@ -61,8 +59,7 @@ def prepare(side: str, case: Case, variant: str) -> dict:
         del runner
 
     given = problem.make(case)
-    _release_memory()
-    before = _memory()
+    before = memory.in_use()
     started = time.perf_counter()
     runner = _runners[case, variant] = build(given)
     runner.enter()
@@ -71,10 +68,10 @@ def prepare(side: str, case: Case, variant: str) -> dict:
     evidence = evidence or _evidence(case, runner, first)
     del first
     held = sum(value.nbytes for value in evidence.values()) if plain == case else 0
-    peak = _peak_memory(runner.call)
-    memory = None if peak is None else max(0, peak - before["RssAnon"] - held) / 2**20
+    peak = memory.peak(runner.call)
+    used = None if peak is None else max(0, peak - before - held) / 2**20
     _wait_until_idle()
-    return {"evidence": evidence, "first_step_s": first_step, "memory_mib": memory}
+    return {"evidence": evidence, "first_step_s": first_step, "memory_mib": used}
 
 
 def _evidence(case: Case, runner: Runner, first) -> dict[str, np.ndarray]:
@@ -87,34 +84,10 @@ def _evidence(case: Case, runner: Runner, first) -> dict[str, np.ndarray]:
     return {"first loss": np.array(first), "second loss": np.array(runner.call()), **changes}
 
 
-def _release_memory() -> None:
-    gc.collect()
-    with suppress(AttributeError):  # Only glibc has it.
-        ctypes.CDLL(None).malloc_trim(0)
-
-
-def _memory() -> dict[str, int]:
-    status = Path("/proc/self/status")
-    lines = status.read_text().splitlines() if status.exists() else []
-    fields = [line.split() for line in lines if line.endswith(" kB")]
-    return {name.rstrip(":"): int(size) * 1024 for name, size, _ in fields}
-
-
-def _peak_memory(call: Callable) -> int | None:
-    """The most resident bytes during a call, libraries aside, where Linux can tell."""
-    _release_memory()
-    try:
-        Path("/proc/self/clear_refs").write_text("5")  # Restarts the high-water mark.
-    except OSError:
-        return None
-    call()
-    after = _memory()
-    return after["VmHWM"] - after["RssFile"]
-
-
 def sample(case: Case, variant: str, seconds: float) -> list[float]:
     """Warms up again, then returns the seconds that each call takes, for about `seconds`."""
     runner, clock = _runners[case, variant], time.perf_counter
+    memory.hoard()
     runner.enter()
     if runner.sample:
         times = runner.sample(seconds)
@@ -143,6 +116,9 @@ def _wait_until_idle() -> None:
 
 
 def forget() -> None:
+    memory.stop_hoarding()
+    for runner in _runners.values():
+        runner.call()  # A thread's heap shrinks only when that thread frees something.
     _runners.clear()
 
 

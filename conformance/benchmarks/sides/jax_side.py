@@ -17,19 +17,16 @@ _XP = SimpleNamespace(
     sigmoid=jax.nn.sigmoid,
     rsqrt=lax.rsqrt,
 )
-# XLA compiles a loop as one kernel, not op by op, only if it touches fewer bytes than this.
-_WHOLE_LOOPS = {"xla_backend_extra_options": "xla_cpu_small_while_loop_byte_threshold=100000000"}
 
 
 def variants(case, side):
     if case.work == "stream":
         return {"jit": _stream}
     ways = {"scan": partial(_build, scan=lax.scan)}
-    if case.witness:
-        return ways
-    ways["scan, unrolled 4"] = partial(_build, scan=partial(lax.scan, unroll=4))
-    ways["scan, one kernel"] = partial(_build, scan=lax.scan, options=_WHOLE_LOOPS)
-    if case.model == "mingru":
+    # Unrolling makes a training loop with a matrix product in it slower, and slow to compile.
+    if case.work == "infer" or case.model in ("mingru", "catchment", "matrix"):
+        ways["scan, unrolled 4"] = partial(_build, scan=partial(lax.scan, unroll=4))
+    if case.model == "mingru" and side == "jax":
         ways["associative_scan"] = partial(_build, scan=None)
     return ways
 
@@ -83,15 +80,14 @@ def _loss(scan, case, w, key, x, y, extras):
     return errors.mean() if mask is None else (errors.mean(-1) * mask).sum() / mask.sum()
 
 
-def _build(problem: Problem, scan, options=None) -> Runner:
+def _build(problem: Problem, scan) -> Runner:
     case = problem.case
     weights = jax.tree.map(jnp.array, problem.weights)
-    jit = partial(jax.jit, compiler_options=options)
     if case.work == "infer":
-        infer = jit(lambda w, x: _forward(scan, case, w, x.swapaxes(0, 1)).swapaxes(0, 1))
+        infer = jax.jit(lambda w, x: _forward(scan, case, w, x.swapaxes(0, 1)).swapaxes(0, 1))
         return Runner(lambda: np.asarray(infer(weights, problem.x)))
 
-    @partial(jit, donate_argnums=0)
+    @partial(jax.jit, donate_argnums=0)
     def step(w, key, *batch):
         key, draw = jax.random.split(key) if case.dropout else (None, None)
         loss, gradient = jax.value_and_grad(partial(_loss, scan, case))(w, draw, *batch)

@@ -29,7 +29,7 @@ def variants(case, side):
         "fit": {"model.fit": _fit},
     }[case.work]
     # `train_on_batch` wraps the same graph in more Python. It is tried where Keras's own time
-    # is a target; to compile it for every case would take a fifth of the contest's time.
+    # is a target; the contest has no time to compile it for every case.
     if case.group == "design" and case.model == "lstm":
         builders["train_on_batch"] = _train_on_batch
     return {name: partial(build, xla=side == "keras-xla") for name, build in builders.items()}
@@ -159,7 +159,9 @@ def _train_in_function(problem: Problem, xla: bool) -> Runner:
     def step(*batch):
         with tf.GradientTape() as tape:
             loss = loss_of(*batch)
-        optimizer.apply(tape.gradient(loss, model.trainable_variables))
+        gradients = tape.gradient(loss, model.trainable_variables)
+        # A table's sparse gradient is applied token by token, which loses it to rounding.
+        optimizer.apply([tf.convert_to_tensor(gradient) for gradient in gradients])
         return loss
 
     batch = (problem.x, problem.y, *problem.extras.values())
