@@ -1,10 +1,12 @@
 """Every use of TensorFlow's and Keras's private interfaces."""
 
+import functools
 import importlib
 from typing import Any
 
+import keras
 import tensorflow as tf
-from keras.src import backend
+from keras.src.backend.common import masking
 from keras.src.saving import serialization_lib
 from tensorflow.python.framework import op_def_library, op_def_registry, tensor_util
 from tensorflow.python.util import tf_export
@@ -40,8 +42,14 @@ def folded(tensor: Any) -> Any:
 
 
 def function_named(name: str) -> Any:
-    """The public TensorFlow symbol `tf.<name>`, or `None`. Nothing is imported to find it."""
-    return tf_export.get_symbol_from_name(name)
+    """The public TensorFlow symbol `tf.<name>`, or `None`."""
+    registered = tf_export.get_symbol_from_name(name)
+    if registered is None or "keras" in name:  # Looking into `tf.keras` would import it.
+        return None
+    try:  # The registry may hold the function without its outermost decorators.
+        return functools.reduce(getattr, name.split("."), tf)
+    except AttributeError:
+        return registered
 
 
 def name_of_function(function: object) -> str | None:
@@ -75,8 +83,27 @@ def layers_within(layer: Any) -> list[Any]:
 
 def mask_of(tensor: Any) -> Any:
     """The Keras mask that is attached to a tensor, or `None`."""
-    return backend.get_keras_mask(tensor)
+    return masking.get_keras_mask(tensor)
 
 
 def set_mask(tensor: Any, mask: Any) -> None:
-    backend.set_keras_mask(tensor, mask)
+    masking.set_keras_mask(tensor, mask)
+
+
+class AttentionWithOwnSoftmax(keras.layers.MultiHeadAttention):  # type: ignore[misc]
+    """Multi-head attention whose subclass decides how masked scores become weights."""
+
+    def weigh(self, scores: Any, mask: Any, axes: int) -> Any:
+        """The softmax of `scores` over their last `axes` axes."""
+        raise NotImplementedError
+
+    def _compute_attention(
+        self, query: Any, key: Any, value: Any, mask: Any = None, training: Any = None, *_: Any
+    ) -> tuple[Any, Any]:
+        axes = len(self._attention_axes)
+        scores = tf.einsum(self._dot_product_equation, key, query * self._key_dim**-0.5)
+        while mask is not None and len(mask.shape) < len(scores.shape):
+            mask = tf.expand_dims(mask, -2 * axes - 1)
+        weights = self.weigh(scores, mask, axes)
+        kept = self._dropout_layer(weights, training=training)
+        return tf.einsum(self._combine_equation, kept, value), weights

@@ -82,9 +82,10 @@ class RawOp:
         inferred = self._inferred_attrs()
         try:
             arguments = self._input_arguments([tf.convert_to_tensor(x) for x in inputs])
-            for name, value in self.node_def.attr.items():
-                if name not in inferred:
-                    arguments[name] = _python_value(value)
+            for attr in self._definition.attr:
+                if attr.name not in inferred:
+                    value = self.node_def.attr.get(attr.name, attr.default_value)
+                    arguments[attr.name] = _python_value(value)
             return _private.emit(self.node_def.op, arguments)
         except Error:
             raise

@@ -17,6 +17,12 @@ from unspool_oplayer._values import leaves, map_leaves
 FUNCTION_LAYERS = frozenset(
     {"ClassMethod", "InstanceMethod", "InstanceProperty", "SlicingOpLambda", "TFOpLambda"}
 )
+_COMPARISONS = ("__operators__.eq", "__operators__.ne")
+_KEEP_DTYPE = (
+    *MERGES,
+    *(keras.layers.Cropping1D, keras.layers.Cropping2D, keras.layers.RepeatVector),
+    *(keras.layers.ZeroPadding1D, keras.layers.ZeroPadding2D),
+)
 
 
 def unwrap_single(value: Any) -> Any:
@@ -40,10 +46,10 @@ def call_function(
         index = _index(kwargs["slice_spec" if "slice_spec" in kwargs else "key"])
         return apply_as_layer(operator.getitem, [first, index], {}, name)
     tensors = [leaf for leaf in leaves([first, kwargs]) if isinstance(leaf, keras.KerasTensor)]
-    if not tensors:
+    if not tensors or (config["function"] in _COMPARISONS and not kwargs):
         raise FormatError(
-            f"Keras 2 did not save the tensors that it passed to tf.{config['function']}, so the "
-            "call cannot be rebuilt."
+            f"Keras 2 did not save all the operands of tf.{config['function']}, so no version "
+            "can rebuild the call. Build the model from its code, and use `load_weights`."
         )
     try:
         return apply_as_layer(function, [first], kwargs, name)
@@ -77,6 +83,9 @@ def call_layer(part: Part, first: Any, kwargs: dict[str, Any], context: Context)
     for key in ("mask", "attention_mask"):
         if key in kwargs:
             kwargs[key] = _as_tensor(kwargs[key], first)
+    dtypes = {leaf.dtype for leaf in leaves(first) if isinstance(leaf, keras.KerasTensor)}
+    if isinstance(layer, _KEEP_DTYPE) and len(dtypes) == 1 and "float" not in min(dtypes):
+        layer.dtype_policy = min(dtypes)  # Keras 3 declares their outputs in the policy's dtype.
     if isinstance(layer, MERGES):
         return layer([_as_tensor(operand, first) for operand in first], **kwargs)
     return layer(unwrap_single(first), **kwargs)

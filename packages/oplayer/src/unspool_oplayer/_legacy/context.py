@@ -11,6 +11,8 @@ import keras
 from unspool_ir import Error, FormatError
 from unspool_oplayer._legacy.files import Saved
 
+_MASK_KEYS = ("attention_mask", "mask", "mask_zero", "return_attention_scores")
+
 
 @dataclasses.dataclass
 class Part:
@@ -63,7 +65,7 @@ def _makes_masks(config: Any) -> bool:
         if isinstance(item, list):
             pending += item
         elif isinstance(item, dict):
-            if any(item.get(key) for key in ("mask", "mask_zero", "attention_mask")):
+            if any(item.get(key) for key in _MASK_KEYS):
                 return True
             kind = item.get("class_name")
             if kind == "Masking" or hasattr(custom_object(kind), "compute_mask"):

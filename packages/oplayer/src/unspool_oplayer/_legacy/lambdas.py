@@ -82,7 +82,9 @@ def _load(saved: Any, name: str, safe_mode: bool) -> Any:
         return custom_function(name)
     remedy = f"Pass the function as custom_objects={{{name!r}: ...}}."
     if safe_mode:
-        raise FormatError(f"A Lambda layer holds Python bytecode, which is not run. {remedy} {OPT_IN}")
+        raise FormatError(
+            f"A Lambda layer holds Python bytecode, which is not run. {remedy} {OPT_IN}"
+        )
     text, defaults, closure = saved
     try:
         code = marshal.loads(base64.decodebytes(text.encode("ascii")))

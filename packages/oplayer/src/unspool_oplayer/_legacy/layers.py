@@ -58,6 +58,7 @@ _OBSOLETE = {
     "RNN": ("enable_caching_device", "implementation", "input_dim", "input_length"),
     "Separable": _UNUSED_KERNEL,
     "Softmax": ("robust_masking",),
+    "SpatialDropout": ("noise_shape",),
     "Transpose": ("groups",),
 }
 _RENAMED = {"LeakyReLU": {"alpha": "negative_slope"}, "ThresholdedReLU": {"theta": "threshold"}}
@@ -119,8 +120,12 @@ def _standard_layer(
     if old.get("time_major"):
         layer = stand_ins.TimeMajor(layer, name=layer.name, dtype=config["dtype"])
     wraps = kind in ("TimeDistributed", "RNN", "StackedRNNCells")
-    rearrange = from_cudnn if kind.startswith("CuDNN") else list
-    return Part(layer, old, children if wraps else None, rearrange)
+    part = Part(layer, old, children if wraps else None)
+    if kind.startswith("CuDNN"):
+        part.rearrange = from_cudnn
+    elif isinstance(layer, stand_ins.MultiAxisBatchNormalization):
+        part.rearrange = lambda arrays: [array.ravel() for array in arrays]
+    return part
 
 
 def _construct(kind: str, old: dict[str, Any], arguments: dict[str, Any], context: Context) -> Any:
@@ -128,12 +133,17 @@ def _construct(kind: str, old: dict[str, Any], arguments: dict[str, Any], contex
     if "GRU" in kind:
         arguments.setdefault("reset_after", kind == "CuDNNGRU")
     if kind in _LOOKUPS:
-        arguments["dtype"] = old.get("dtype") if kind == "IntegerLookup" else None
+        arguments["dtype"] = None if kind == "StringLookup" else old.get("dtype")
     if cls is keras.layers.BatchNormalization and isinstance(arguments.get("axis"), list):
+        if old.get("virtual_batch_size"):  # The saved axes count the virtual batch's too.
+            arguments["axis"] = [axis - 1 for axis in arguments["axis"]]
         if len(arguments["axis"]) > 1:
             return stand_ins.MultiAxisBatchNormalization(**arguments)
         (arguments["axis"],) = arguments["axis"]
-    if context.masked or kind == "TimeDistributed":
+    stepwise = keras.layers.Dense | keras.layers.Activation
+    if context.masked or (
+        kind == "TimeDistributed" and not isinstance(arguments["layer"], stepwise)
+    ):
         cls = masks.WITH_OLD_RULES.get(cls, cls)
     return cls(**arguments)
 

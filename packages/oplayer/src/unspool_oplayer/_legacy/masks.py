@@ -48,11 +48,25 @@ class Concatenate(layers.Concatenate):  # type: ignore[misc]
         return ops.all(ops.concatenate(spread, axis=self.axis), axis=-1)
 
 
-class Bidirectional(layers.Bidirectional):  # type: ignore[misc]
+class _PassesMaskOn:
+    """The recurrent layers of some versions of Keras 3 obey a mask, but give the next layer none."""
+
     def __init__(self, *args: Any, **kwargs: Any) -> None:
         super().__init__(*args, **kwargs)
         self.supports_masking = True
 
+
+class _DropsMask:
+    """Keras 3 passes a mask through layers at which it used to end."""
+
+    def compute_mask(self, inputs: Any, previous_mask: Any) -> None:
+        return None
+
+    def call(self, inputs: Any) -> Any:
+        return tf.identity(super().call(inputs))  # type: ignore[misc]
+
+
+class Bidirectional(_PassesMaskOn, layers.Bidirectional):  # type: ignore[misc]
     def compute_mask(self, _: Any, mask: Any) -> Any:
         sequences = [mask if self.return_sequences else None] * (1 if self.merge_mode else 2)
         return sequences[0] if self.merge_mode and not self.return_state else sequences
@@ -62,18 +76,33 @@ class Softmax(layers.Softmax):  # type: ignore[misc]
     """It pushed masked entries down, so that a wholly masked row was uniform and not zero."""
 
     def call(self, inputs: Any, mask: Any = None) -> Any:
-        if mask is not None:
-            lowest = tf.float16.min if inputs.dtype == tf.float16 else -1e9
-            inputs += (1.0 - tf.cast(mask, inputs.dtype)) * lowest
-        return super().call(inputs)
+        return super().call(_pushed_down(inputs, mask))
 
 
-class TimeDistributed(layers.TimeDistributed):  # type: ignore[misc]
+class MultiHeadAttention(_private.AttentionWithOwnSoftmax):
+    """With the old `Softmax`."""
+
+    def weigh(self, scores: Any, mask: Any, axes: int) -> Any:
+        return ops.softmax(_pushed_down(scores, mask), -1 if axes == 1 else tuple(range(-axes, 0)))
+
+    def compute_output_spec(self, query: Any, value: Any, *args: Any, **kwargs: Any) -> Any:
+        spec = super().compute_output_spec(query, value, *args, **kwargs)
+        if not isinstance(spec, tuple):
+            return spec
+        # Keras 3 declares the scores as square.
+        shape = (query.shape[0], self.num_heads, *query.shape[1:-1], *value.shape[1:-1])
+        return spec[0], keras.KerasTensor(shape, spec[1].dtype)
+
+
+def _pushed_down(scores: Any, mask: Any) -> Any:
+    if mask is None:
+        return scores
+    lowest = tf.float16.min if scores.dtype == tf.float16 else -1e9
+    return scores + (1.0 - tf.cast(mask, scores.dtype)) * lowest
+
+
+class TimeDistributed(_PassesMaskOn, layers.TimeDistributed):  # type: ignore[misc]
     """Folds time into the batch, so the layer may take several inputs and make masks."""
-
-    def __init__(self, layer: Any, **kwargs: Any) -> None:
-        super().__init__(layer, **kwargs)
-        self.supports_masking = True
 
     def build(self, input_shape: Any) -> None:
         if not self.layer.built:
@@ -108,11 +137,11 @@ class TimeDistributed(layers.TimeDistributed):  # type: ignore[misc]
         return keras.tree.map_structure(unfold, self.layer(steps, training=training))
 
     def compute_mask(self, inputs: Any, mask: Any = None) -> Any:
-        """A mask over the steps passes through any layer. `call` attaches the layer's own."""
+        """For a layer that made no mask of its own, which `call` would have attached."""
         mask = keras.tree.flatten(mask)[0]
         if mask is None or len(mask.shape) == 2:
-            return mask if self.layer.supports_masking else None
-        return None
+            return mask
+        return ops.any(mask, axis=tuple(range(2, len(mask.shape))))
 
 
 def _fold(x: Any) -> Any:
@@ -127,9 +156,26 @@ _ELEMENTWISE = (
 )
 MERGES = (*_ELEMENTWISE, layers.Concatenate, layers.Dot)
 
+_RECURRENT = (
+    *(layers.GRU, layers.LSTM, layers.RNN, layers.SimpleRNN),
+    *(layers.ConvLSTM1D, layers.ConvLSTM2D, layers.ConvLSTM3D),
+)
+
+
+def _with(rule: type, cls: type) -> type:
+    return type(cls.__name__, (rule, cls), {"__module__": __name__})
+
+
 WITH_OLD_RULES = {
-    **{cls: type(cls.__name__, (_KeptByAll, cls), {"__module__": __name__}) for cls in _ELEMENTWISE},
-    **{cls.__base__: cls for cls in (Bidirectional, Concatenate, Softmax, TimeDistributed)},
+    **{cls: _with(_KeptByAll, cls) for cls in _ELEMENTWISE},
+    **{cls: _with(_PassesMaskOn, cls) for cls in _RECURRENT},
+    **{cls: _with(_DropsMask, cls) for cls in (layers.Identity, layers.Normalization)},
+    layers.Rescaling: _with(_DropsMask, layers.Rescaling),
+    layers.Bidirectional: Bidirectional,
+    layers.Concatenate: Concatenate,
+    layers.MultiHeadAttention: MultiHeadAttention,
+    layers.Softmax: Softmax,
+    layers.TimeDistributed: TimeDistributed,
 }
 
 for _cls in (MaskOf, *WITH_OLD_RULES.values()):

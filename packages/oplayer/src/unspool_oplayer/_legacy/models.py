@@ -98,7 +98,9 @@ def _first_input(spec: dict[str, Any]) -> dict[str, Any] | None:
 def _input(config: dict[str, Any], name: str) -> Any:
     kinds = {kind: True for kind in ("sparse", "ragged") if config.get(kind)}
     shape = tuple(config["batch_input_shape"])
-    return keras.Input(batch_shape=shape, dtype=config.get("dtype") or "float32", name=name, **kinds)
+    return keras.Input(
+        batch_shape=shape, dtype=config.get("dtype") or "float32", name=name, **kinds
+    )
 
 
 class _Names:

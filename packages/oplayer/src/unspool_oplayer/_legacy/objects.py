@@ -61,7 +61,9 @@ def training_object(key: str, saved: Any, context: Context) -> Any:
         return None
     kind = key.rpartition("_")[2]
     module, base = _TRAINING_ONLY[kind]
-    name, config = (saved["class_name"], saved["config"]) if isinstance(saved, dict) else (saved, {})
+    name, config = (
+        (saved["class_name"], saved["config"]) if isinstance(saved, dict) else (saved, {})
+    )
     if name == "function":
         name, config = config, {}
     if (custom := custom_object(name)) is not None:

@@ -63,20 +63,29 @@ def assign_weights(model: Part, saved: Saved) -> None:
         _assign(name, part, stored.get(name, []))
     described = {layer["config"]["name"] for layer in model.config["layers"]}
     if unused := set(stored) - described:
-        raise FormatError(f"There are weights for {sorted(unused)}, but the model has no such layer.")
+        raise FormatError(
+            f"There are weights for {sorted(unused)}, but the model has no such layer."
+        )
 
 
 def _assign(name: str, part: Part, arrays: list[Any]) -> None:
     trainable, frozen = _old_order(part)
-    variables = list({id(variable): variable for variable in trainable + frozen}.values())
-    if len(variables) != len(arrays):
+    keys: dict[int, object] = {id(variable): id(variable) for variable in trainable + frozen}
+    count = len(keys)
+    if count > len(arrays):
+        # A layer that sub-models share is stored once, but described anew in each of them.
+        for leaf in _leaves(part):
+            for index, variable in enumerate(leaf.layer.weights):
+                keys[id(variable)] = (leaf.layer.name, index)
+    distinct = dict.fromkeys(keys.values())
+    if len(distinct) != len(arrays):
         raise FormatError(
-            f"Layer {name!r} has {len(variables)} weights, but the file has {len(arrays)} for it."
+            f"Layer {name!r} has {count} weights, but the file has {len(arrays)} for it."
         )
-    by_variable = {id(variable): array for variable, array in zip(variables, arrays)}
+    stored = dict(zip(distinct, arrays))
     for leaf in _leaves(part):
         own = leaf.layer.weights
-        for variable, array in zip(own, leaf.rearrange([by_variable[id(v)] for v in own])):
+        for variable, array in zip(own, leaf.rearrange([stored[keys[id(v)]] for v in own])):
             if [n for n in variable.shape if n != 1] != [n for n in array.shape if n != 1]:
                 raise FormatError(
                     f"Weight {variable.name!r} of layer {leaf.layer.name!r} has shape "
