@@ -42,7 +42,7 @@ from unspool_ir._graph import (
     unique,
 )
 from unspool_ir._model import engine_of, remade
-from unspool_ir._net import Wrapper, params_of
+from unspool_ir._net import Wrapper, interface_of, params_of
 from unspool_ir._operand import Value
 from unspool_ir._ops.elementwise import out_of_range
 from unspool_ir._ops.leaves import Foreign
@@ -138,6 +138,7 @@ __all__ = [
     "frozen",
     "hand_over",
     "index_of",
+    "interface_of",
     "is_held_by",
     "is_tracing",
     "kind_of",

@@ -13,6 +13,12 @@ from unspool_unroll import *  # noqa: F403
 
 if TYPE_CHECKING:
     from unspool import layers as layers
+    from unspool._archive import load as load
+    from unspool._archive import load_state as load_state
+    from unspool._archive import load_weights as load_weights
+    from unspool._archive import save as save
+    from unspool._archive import save_state as save_state
+    from unspool._archive import save_weights as save_weights
     from unspool_session import Trainer as Trainer
     from unspool_session import op as op
     from unspool_session import tf as tf
@@ -23,7 +29,13 @@ __version__ = "0.1.0"
 _LAZY = {
     "Trainer": "unspool_session",
     "layers": "unspool.layers",
+    "load": "unspool._archive",
+    "load_state": "unspool._archive",
+    "load_weights": "unspool._archive",
     "op": "unspool_session",
+    "save": "unspool._archive",
+    "save_state": "unspool._archive",
+    "save_weights": "unspool._archive",
     "tf": "unspool_session",
 }
 

@@ -1,0 +1,201 @@
+"""Nets, weights and states, to and from files. `docs/file-format.md` describes the bytes."""
+
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager, suppress
+from typing import Any
+
+from unspool._archive import container, reading, writing
+from unspool._archive.container import Archive
+from unspool._archive.loaded import input_specs
+from unspool._archive.nests import write_nest
+from unspool._files import PathLike, as_path, write_files
+from unspool_ir import ArgumentError, Error, FormatError, KindError, Model, Net, ShapeError
+from unspool_ir.compiler import (
+    Traced,
+    as_state,
+    engine_of,
+    fitted_state,
+    reads_other_steps,
+    traces_of,
+)
+from unspool_unroll import unroll, unroll1
+from unspool_unroll.compiler import known_trace
+
+__all__ = [
+    "from_bytes",
+    "load",
+    "load_state",
+    "load_weights",
+    "save",
+    "save_state",
+    "save_weights",
+    "to_bytes",
+]
+
+
+def save(net: Net | Model, path: PathLike, *example_inputs: Any) -> None:
+    """Writes a net's equations and weights to one file, with no pickle and no code.
+
+    The file holds the equations for every set of feature shapes that the net has been run on.
+    If the write fails or is killed, a file that was at `path` stays whole.
+
+    Args:
+        net: A net, or a model whose net is meant. For a model's state, see `save_state`.
+        path: The file, by convention `*.unspool`.
+        *example_inputs: Needed if the net has not run. For a model, as in a call of it; for a
+            net, `(batch, time, ...)`, or `(batch, ...)` if it reads no other step.
+
+    Example:
+        >>> us.save(net, "tagger.unspool", np.zeros((1, 1, 12)))
+        >>> stream = us.unroll1(us.load("tagger.unspool"))
+    """
+    write_files({as_path(path): container.chunks(_net_archive(net, example_inputs))})
+
+
+def load(path: PathLike) -> Net:
+    """The net that `save` wrote. It needs neither its source nor, without `us.op`, TensorFlow.
+
+    It trains, unrolls, flips, streams, composes and saves as the original did, with the same names
+    for its weights and state, on the feature shapes that it was saved for.
+    """
+    with opened(path) as archive:
+        return reading.read_net(archive)
+
+
+def to_bytes(net: Net | Model, *example_inputs: Any) -> bytes:
+    """What `save` would write."""
+    return b"".join(container.chunks(_net_archive(net, example_inputs)))
+
+
+def from_bytes(data: bytes) -> Net:
+    """What `load` would make of a file that holds `data`."""
+    with _refusing("load this net"):
+        return reading.read_net(container.parse(bytes(data)))
+
+
+def save_weights(net: Net | Model, path: PathLike) -> None:
+    """Writes the weights alone, under the names of `net.params()`."""
+    target, params = as_path(path), _net_of(net).params()
+    if not params and not traces_of(_net_of(net)):
+        raise ArgumentError(
+            "this net has no weights yet. Run it once, so that its layers are built"
+        )
+    write_files({target: container.chunks(writing.weights_archive(params))})
+
+
+def load_weights(net: Net | Model, path: PathLike) -> None:
+    """Sets a live net's weights, by name, from a file of `save_weights` or `save`.
+
+    Names and shapes must all match, or else nothing changes. Each `Param` keeps its own dtype
+    and its `trainable`.
+    """
+    params = _net_of(net).params()
+    with opened(path) as archive:
+        saved = reading.read_weights(archive)
+    problems = []
+    for name in {**params, **saved}:
+        here, there = (side[name].shape if name in side else "absent" for side in (params, saved))
+        if here != there:
+            problems.append(f"\n    {name}: {here} in the net, {there} in the file")
+    if problems:
+        remedy = (
+            "Build the net as it was when it was saved"
+            if traces_of(_net_of(net))
+            else "If its layers make their weights at the first call, run it once first"
+        )
+        raise ShapeError(f"the weights in {path} do not fit this net:{''.join(problems)}\n{remedy}")
+    for name, param in params.items():
+        param.value = saved[name].value
+
+
+def save_state(model: Model, path: PathLike) -> None:
+    """Writes the state that a stateful model carries, so that a stream can go on elsewhere.
+
+    Example:
+        >>> us.save_state(stream, "stream.state")
+        >>> us.load_state(other_stream, "stream.state")
+    """
+    state = _stateful(model).state or {}
+    write_files({as_path(path): container.chunks(writing.state_archive(state))})
+
+
+def load_state(model: Model, path: PathLike) -> None:
+    """Sets a stateful model's state from a file of `save_state`, made on any back end."""
+    stateful = _stateful(model)
+    with opened(path) as archive:
+        saved = reading.read_state(archive)
+        state = as_state(saved) if saved else None
+    errors = []
+    traces = traces_of(model.net) if state else []
+    for traced in traces:
+        try:
+            fitted_state(state, traced, len(saved["step"]))
+        except Error as error:
+            errors.append(error)
+    if errors and len(errors) == len(traces):
+        raise errors[-1]
+    stateful.state = state
+
+
+@contextmanager
+def opened(path: PathLike) -> Iterator[Archive]:
+    """The archive in a file. What the block finds wrong with it is reported with the path."""
+    file = as_path(path)
+    with _refusing(f"load {file}"):
+        yield container.read(file)
+
+
+@contextmanager
+def _refusing(action: str) -> Iterator[None]:
+    try:
+        yield
+    except (FormatError, ShapeError, KindError, ArgumentError) as error:
+        raise FormatError(f"cannot {action}: {error.reason}", error.source) from error.__cause__
+
+
+def _net_of(net: Net | Model) -> Net:
+    return net if isinstance(net, Net) else engine_of(net).net
+
+
+def _stateful(model: Model) -> Any:
+    if not engine_of(model).layout.stateful:
+        raise ArgumentError("this carries no state. Use us.unroll1 or us.unroll(stateful=True)")
+    return model
+
+
+def _net_archive(subject: Net | Model, example_inputs: Sequence[Any]) -> Archive:
+    net = _net_of(subject)
+    latest = chosen_trace(subject, example_inputs)
+    traces: dict[Any, Traced] = {}
+    for traced in [*traces_of(net), latest]:  # The last is the one that an export will take.
+        key = (str([*map(write_nest, traced.arguments.children)]), input_specs(traced))
+        traces.pop(key, None)
+        traces[key] = traced
+    with _refusing("save this net"):
+        archive = writing.net_archive(net, list(traces.values()))
+        reading.read_net(archive)  # A file that cannot be loaded is worse than none.
+    return archive
+
+
+def chosen_trace(subject: Net | Model, example_inputs: Sequence[Any]) -> Traced:
+    """The equations for the examples, or else those that last ran."""
+    if isinstance(subject, Net):
+        return _trace_of_net(subject, example_inputs)
+    engine = engine_of(subject)
+    if not example_inputs and engine.latest is not None:
+        return engine.latest
+    return known_trace(engine, example_inputs)
+
+
+def _trace_of_net(net: Net, example_inputs: Sequence[Any]) -> Traced:
+    """A net does not say whether its examples have a time axis, so that is tried first."""
+    try:
+        traced = known_trace(engine_of(unroll(net)), example_inputs)
+    except Error:
+        with suppress(Error):
+            return known_trace(engine_of(unroll1(net)), example_inputs)
+        raise
+    if example_inputs and not any(map(reads_other_steps, traced.graph.nodes)):
+        with suppress(Error):  # Such a net can also be called on the examples as they are.
+            known_trace(engine_of(net), example_inputs)
+    return traced

@@ -1,0 +1,190 @@
+"""The content of a file, as a net, weights or a state."""
+
+import inspect
+import keyword
+from typing import Any
+
+from unspool._archive import fields, raw_ops
+from unspool._archive.checks import check_graph
+from unspool._archive.container import Archive
+from unspool._archive.loaded import LoadedNet, SavedLine, input_specs
+from unspool._archive.nests import read_nest
+from unspool._archive.vocabulary import ATTRIBUTES, RATES
+from unspool_ir import Error, FormatError, Net, Param
+from unspool_ir.compiler import KINDS, Array, Graph, Node, Rate, Traced, Tree, frozen, trace
+
+_FREE_ELEMENTS = 2**27  # What one value may hold, however small the file is.
+_NET_KEYS = ("weights", "arguments", "traces", "lines")
+_NODE_KEYS = ("op", "args", "attributes", "shape", "kind", "rate", "name", "lines")
+_OPENED_BY = {"net": "us.load", "weights": "us.load_weights", "state": "us.load_state"}
+
+
+def _expect(archive: Archive, *kinds: str) -> None:
+    fields.require(
+        archive.kind in kinds,
+        f"it is a {archive.kind} file, not a {kinds[0]} file. Use {_OPENED_BY[archive.kind]}",
+    )
+
+
+def read_weights(archive: Archive) -> dict[str, Param]:
+    _expect(archive, "weights", "net")
+    keys = _NET_KEYS if archive.kind == "net" else _NET_KEYS[:1]
+    params: dict[str, Param] = {}
+    entries = fields.typed(fields.record(archive.content, "the content", *keys)[0], list, "weights")
+    for position, entry in enumerate(entries):
+        name, at, trainable = fields.record(entry, "a weight", "name", "array", "trainable")
+        name = fields.text(name, "a weight's name")
+        # A Param copies its array, so weights that shared one could fill any amount of memory.
+        fields.integer(at, f"the array of weight {name!r}", position, position)
+        value = fields.item_of(archive.arrays, at, "a weight's array")
+        fields.require(name and name not in params, f"the name {name!r} is empty or repeated")
+        fields.require(value.dtype.kind == "f", f"weight {name!r} does not hold floats")
+        trainable = fields.typed(trainable, bool, "trainable")
+        params[name] = Param(value, trainable, value.dtype.name, name)
+    return params
+
+
+def read_state(archive: Archive) -> dict[str, Array]:
+    _expect(archive, "state")
+    state = {}
+    for position, (name, at) in enumerate(fields.typed(archive.content, dict, "a state").items()):
+        fields.integer(at, f"the array of entry {name!r}", position, position)
+        state[fields.text(name, "a name")] = fields.item_of(archive.arrays, at, "an entry's array")
+    return state
+
+
+def read_net(archive: Archive) -> Net:
+    _expect(archive, "net")
+    reader = _Reader(archive)
+    traces = [*map(reader.trace, fields.typed(archive.content["traces"], list, "the traces"))]
+    fields.require(traces, "it holds no equations")
+    net = LoadedNet(reader.weights, reader.signature, reader.per_sequence, traces)
+    for traced in traces:  # So that it has "been run", and can be exported or saved at once.
+        try:
+            trace(net, traced.arguments, input_specs(traced))
+        except Error as error:
+            raise FormatError(error.reason, error.source) from error
+    return net
+
+
+class _Reader:
+    def __init__(self, archive: Archive) -> None:
+        self.weights = list(read_weights(archive).values())
+        self.signature, self.per_sequence = _signature(archive.content["arguments"])
+        self._arrays = archive.arrays
+        self._constants: dict[int, Array] = {}
+        self._lines = [*map(_line, fields.typed(archive.content["lines"], list, "the lines"))]
+        stored = sum(array.size for array in archive.arrays)
+        self._largest = min(max(_FREE_ELEMENTS, stored), fields.MAX_SIZE)
+
+    def trace(self, entry: Any) -> Traced:
+        arguments, results, entries, outputs = fields.record(
+            entry, "a trace", "arguments", "results", "nodes", "outputs"
+        )
+        count = len(fields.typed(entries, list, "the nodes"))
+        nodes = tuple(self._node(entry, count) for entry in entries)
+        inputs = [at for at, node in enumerate(nodes) if node.op == "input"]
+        inputs.sort(key=lambda at: nodes[at].attrs["position"])
+        graph = Graph(nodes, tuple(inputs), _references(outputs, "an output", count))
+        traced = Traced(graph, self._arguments(arguments), read_nest(results))
+        heads = [path.partition(".")[0] for path in traced.arguments.paths()]
+        rates = [Rate.SEQUENCE if head in self.per_sequence else Rate.STEP for head in heads]
+        fields.require(
+            [(nodes[at].attrs["position"], nodes[at].rate) for at in inputs] == [*enumerate(rates)],
+            "its inputs do not match its arguments",
+        )
+        fields.require(
+            0 < len(graph.outputs) == len([*traced.results.paths()]),
+            "its outputs do not match its results",
+        )
+        check_graph(graph, self._largest)
+        return traced
+
+    def _arguments(self, entries: Any) -> Tree:
+        children = tuple(map(read_nest, fields.typed(entries, list, "a trace's arguments")))
+        try:
+            bound = self.signature.bind(*children)
+        except TypeError:
+            raise FormatError("a trace has the wrong number of arguments") from None
+        names = []
+        for name, value in bound.arguments.items():
+            is_many = self.signature.parameters[name].kind is inspect.Parameter.VAR_POSITIONAL
+            names += [f"{name}.{at}" for at in range(len(value))] if is_many else [name]
+        return Tree(tuple, tuple(names), children)
+
+    def _node(self, entry: Any, count: int) -> Node:
+        op, args, values, shape, kind, rate, name, lines = fields.record(
+            entry, "a node", *_NODE_KEYS
+        )
+        fields.require(
+            fields.text(op, "an op") in ATTRIBUTES,
+            f"it uses the op {op[:40]!r}, which is not allowed in a file. If a newer unspool "
+            "wrote it, upgrade",
+        )
+        types = ATTRIBUTES[op]
+        values = fields.record(values, f"the attributes of {op}", *types)
+        return Node(
+            op,
+            _references(args, "an argument", count),
+            {k: self._attribute(v, types[k], f"{k} of {op}") for k, v in zip(types, values)},
+            self._attribute(shape, "shape", "a node's shape"),
+            self._attribute(kind, "kind", "a node's kind"),
+            self._attribute(rate, "rate", "a node's rate"),
+            tuple(self._lines[at] for at in _references(lines, "a line", len(self._lines))),
+            fields.text(name, "a node's name"),
+        )
+
+    def _attribute(self, value: Any, kind: str, what: str) -> Any:
+        match kind:
+            case "count" | "integer":
+                return fields.integer(value, what, 0 if kind == "count" else -fields.MAX_SIZE)
+            case "shape" | "positions" | "strides":
+                low = {"shape": 1, "positions": 0, "strides": -fields.MAX_SIZE}[kind]
+                return fields.integers(value, what, low)
+            case "flag":
+                return fields.typed(value, bool, what)
+            case "text":
+                return fields.text(value, what)
+            case "kind":
+                return fields.choice(value, what, KINDS)
+            case "rate":
+                return Rate(RATES.index(fields.choice(value, what, RATES)))
+            case "weight":
+                return fields.item_of(self.weights, value, what)
+            case "array":
+                array = fields.item_of(self._arrays, value, what)
+                fields.require(array.dtype.name != "float32", "a float constant must be float64")
+                if value not in self._constants:  # A view would keep the whole file in memory.
+                    self._constants[value] = frozen(array)
+                return self._constants[value]
+        return raw_ops.read(value)
+
+
+def _references(value: Any, what: str, count: int) -> tuple[int, ...]:
+    return tuple(fields.integer(at, what, 0, count - 1) for at in fields.typed(value, list, what))
+
+
+def _line(entry: Any) -> SavedLine:
+    file, number, text = fields.record(entry, "a line", "file", "number", "text")
+    line = SavedLine(fields.text(file, "a file's name"), fields.integer(number, "a line's number"))
+    line.saved_text = fields.text(text, "a line's text")
+    fields.require((file + text).isprintable(), "a source line holds a control character")
+    return line
+
+
+def _signature(entries: Any) -> tuple[inspect.Signature, list[str]]:
+    parameters, per_sequence = [], []
+    for entry in fields.typed(entries, list, "the arguments"):
+        name, takes, is_once = fields.record(entry, "an argument", "name", "takes", "per_sequence")
+        is_name = fields.text(name, "an argument's name").isidentifier()
+        fields.require(is_name and not keyword.iskeyword(name), f"{name!r} is no argument's name")
+        takes = fields.choice(takes, "what an argument takes", ("one", "optional", "many"))
+        parameter = inspect.Parameter(name, inspect.Parameter.POSITIONAL_OR_KEYWORD)
+        if takes == "many":
+            parameter = parameter.replace(kind=parameter.VAR_POSITIONAL)
+        parameters.append(parameter.replace(default=None) if takes == "optional" else parameter)
+        per_sequence += [name] * fields.typed(is_once, bool, "per_sequence")
+    try:
+        return inspect.Signature(parameters), per_sequence
+    except ValueError as error:
+        raise FormatError(f"its arguments make no signature: {error}") from None

@@ -1,0 +1,45 @@
+"""The ops of format version 1, with the type of each attribute.
+
+Files outlive the compiler, so this table is not derived from it. A new op may be added. If an op
+here changes its name, attributes or meaning, `reading` must translate what old files say.
+"""
+
+_WITHOUT_ATTRIBUTES = """
+    abs add arccos arccosh arcsin arcsinh arctan arctan2 arctanh ceil cos cosh digamma divide equal
+    erf erfc exp expm1 floor floor_divide less less_equal lgamma log log1p logical_and logical_not
+    logical_or maximum minimum multiply negative not_equal power relu round sigmoid sign sin sinh
+    softplus sqrt subtract tan tanh where
+    take project matmul solve cholesky det_sign log_det svd
+    time_sum time_max seed row sequence training mix stop_gradient custom_gradient
+"""
+_WINDOW = {"start": "positions", "step": "strides", "shape": "shape"}
+
+ATTRIBUTES: dict[str, dict[str, str]] = {
+    **{op: {} for op in _WITHOUT_ATTRIBUTES.split()},
+    "input": {"position": "count", "shape": "shape", "dtype": "kind", "rate": "rate"},
+    "param": {"param": "weight"},
+    "const": {"value": "array"},
+    "cast": {"to": "kind"},
+    "checked": {"size": "count"},
+    "reshape": {"shape": "shape"},
+    "broadcast_to": {"shape": "shape"},
+    "transpose": {"axes": "positions"},
+    "slice": _WINDOW,
+    "unslice": _WINDOW,
+    "concatenate": {"axis": "count"},
+    "sum": {"axis": "count"},
+    "prod": {"axis": "count"},
+    "max": {"axis": "count"},
+    "min": {"axis": "count"},
+    "spread": {"rate": "rate"},
+    "offset": {"by": "integer", "slot": "text"},
+    "first": {"slot": "text"},
+    "last": {"slot": "text"},
+    "step": {"reverse": "flag"},
+    "place": {"number": "count"},
+    "uniform": {"shape": "shape"},
+    "cotangent": {"number": "count", "shape": "shape", "rate": "rate"},
+    "foreign": {"function": "raw op"},
+}
+
+RATES = ("shared", "sequence", "step")

@@ -1,0 +1,119 @@
+"""A net, its weights or a state, as the content of a file."""
+
+import inspect
+from collections.abc import Mapping, Sequence
+from pathlib import PurePath
+from typing import Any
+
+from unspool._archive import raw_ops
+from unspool._archive.container import Archive
+from unspool._archive.nests import write_nest
+from unspool._archive.vocabulary import ATTRIBUTES, RATES
+from unspool_ir import FormatError, Net, Param
+from unspool_ir.compiler import Array, Line, Node, Traced, interface_of
+
+
+def net_archive(net: Net, traces: Sequence[Traced]) -> Archive:
+    writer = _Writer(net.params())
+    signature, per_sequence = interface_of(net)
+    arguments = [
+        {
+            "name": parameter.name,
+            "takes": _takes(parameter),
+            "per_sequence": parameter.name in per_sequence,
+        }
+        for parameter in signature.parameters.values()
+        if parameter.kind < inspect.Parameter.KEYWORD_ONLY  # No model can pass the others.
+    ]
+    content = {
+        "weights": writer.weights,
+        "arguments": arguments,
+        "traces": [writer.trace(traced) for traced in traces],
+        "lines": [{"file": file, "number": n, "text": text} for file, n, text in writer.lines],
+    }
+    return Archive("net", content, writer.arrays)
+
+
+def weights_archive(params: Mapping[str, Param]) -> Archive:
+    writer = _Writer(params)
+    return Archive("weights", {"weights": writer.weights}, writer.arrays)
+
+
+def state_archive(state: Mapping[str, Array]) -> Archive:
+    return Archive("state", {name: at for at, name in enumerate(state)}, list(state.values()))
+
+
+def _takes(parameter: inspect.Parameter) -> str:
+    if parameter.kind is parameter.VAR_POSITIONAL:
+        return "many"
+    return "one" if parameter.default is parameter.empty else "optional"
+
+
+def _printable(text: str) -> str:
+    return "".join(letter if letter.isprintable() else " " for letter in text)
+
+
+class _Writer:
+    """Collects the tables that nodes refer to by position."""
+
+    def __init__(self, params: Mapping[str, Param]) -> None:
+        self.arrays = [param.value for param in params.values()]
+        self.weights = [
+            {"name": name, "array": at, "trainable": bool(param.trainable)}
+            for at, (name, param) in enumerate(params.items())
+        ]
+        self.lines: dict[tuple[str, int, str], int] = {}
+        self._positions = {param: at for at, param in enumerate(params.values())}
+        self._constants: dict[tuple[Any, ...], int] = {}
+
+    def trace(self, traced: Traced) -> dict[str, Any]:
+        return {
+            "arguments": [write_nest(child) for child in traced.arguments.children],
+            "results": write_nest(traced.results),
+            "nodes": [self._node(node) for node in traced.graph.nodes],
+            "outputs": list(traced.graph.outputs),
+        }
+
+    def _node(self, node: Node) -> dict[str, Any]:
+        types = ATTRIBUTES.get(node.op)
+        if types is None or set(types) != set(node.attrs):
+            raise FormatError(f"the op {node.op} has no saved form", node.source)
+        return {
+            "op": node.op,
+            "args": list(node.args),
+            "attributes": {key: self._attribute(node, key, kind) for key, kind in types.items()},
+            "shape": [int(size) for size in node.shape],
+            "kind": node.dtype,
+            "rate": RATES[node.rate],
+            "name": node.name,
+            "lines": [self._line(line) for line in node.source],
+        }
+
+    def _attribute(self, node: Node, key: str, kind: str) -> Any:
+        value = node.attrs[key]
+        match kind:
+            case "weight":
+                return self._positions[value]
+            case "array":
+                return self._constant(value)
+            case "rate":
+                return RATES[value]
+            case "raw op":
+                return raw_ops.write(node)
+            case "shape" | "positions" | "strides":
+                return [int(item) for item in value]
+            case "count" | "integer":
+                return int(value)
+        return value
+
+    def _constant(self, value: Array) -> int:
+        key = (value.dtype, value.shape, value.tobytes())
+        if key not in self._constants:
+            self._constants[key] = len(self.arrays)
+            self.arrays.append(value)
+        return self._constants[key]
+
+    def _line(self, line: Line) -> int:
+        # Without its folders, which differ from machine to machine and are nobody else's business.
+        key = (_printable(PurePath(line.file).name), line.number or 0, _printable(line.text))
+        return self.lines.setdefault(key, len(self.lines))
