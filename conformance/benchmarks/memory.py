@@ -2,6 +2,7 @@
 
 import ctypes
 import gc
+import sys
 from collections.abc import Callable
 from contextlib import suppress
 from pathlib import Path
@@ -33,20 +34,38 @@ def _status() -> dict[str, int]:
     return {name.rstrip(":"): int(size) * 1024 for name, size, _ in fields}
 
 
-def in_use() -> int:
-    """The resident bytes, libraries aside, once all that can be freed has been."""
+def _release() -> None:
     gc.collect()
     _libc("malloc_trim", 0)
-    return _status().get("RssAnon", 0)
 
 
-def peak(call: Callable) -> int | None:
-    """The most resident bytes during a call, libraries aside; `None` if the system cannot tell."""
-    in_use()
-    try:
-        Path("/proc/self/clear_refs").write_text("5")  # Restarts the high-water mark.
-    except OSError:
-        return None
-    call()
-    after = _status()
-    return after["VmHWM"] - after["RssFile"]
+def _pool() -> dict[str, int]:
+    """The `current` and `peak` bytes lent by TensorFlow's pool. Asking restarts the peak."""
+    if tf := sys.modules.get("tensorflow"):
+        with suppress(ValueError):  # Without oneDNN it has no pool, and no figures.
+            figures = tf.config.experimental.get_memory_info("CPU:0")
+            tf.config.experimental.reset_memory_stats("CPU:0")
+            return figures
+    return {"current": 0, "peak": 0}
+
+
+class Meter:
+    """Measures memory above the level at which it was made."""
+
+    def __init__(self) -> None:
+        _release()
+        self._resident, self._lent = _status().get("RssAnon", 0), _pool()["current"]
+
+    def peak(self, call: Callable, besides: int = 0) -> int | None:
+        """The most bytes during a call, less `besides`; `None` if the system cannot tell."""
+        _release()
+        try:
+            Path("/proc/self/clear_refs").write_text("5")  # Restarts the high-water mark.
+        except OSError:
+            return None
+        _pool()
+        call()
+        after = _status()
+        resident = after["VmHWM"] - after["RssFile"] - self._resident - besides
+        # TensorFlow's pool never shrinks, so a case can fit in the pages of an earlier one.
+        return max(resident, _pool()["peak"] - self._lent, 0)

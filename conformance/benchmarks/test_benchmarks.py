@@ -1,11 +1,15 @@
 """The contest's own arithmetic and judgement. Nothing here is timed."""
 
+from dataclasses import replace
+
 import numpy as np
 import pytest
 
-from conformance.benchmarks import memory, report
+import unspool as us
+from conformance.benchmarks import memory, problem, report
 from conformance.benchmarks.agreement import disagreement
-from conformance.benchmarks.cases import CASES, OURS, select
+from conformance.benchmarks.cases import CASES, OURS, Size, select
+from conformance.benchmarks.equations import MODELS
 from conformance.benchmarks.problem import product_flops
 
 
@@ -75,11 +79,10 @@ def test_a_case_brings_the_one_that_it_is_compared_with():
 
 
 def test_memory_that_a_call_frees_again_is_counted():
-    before = memory.in_use()
-    peak = memory.peak(lambda: np.ones(128 << 20, np.uint8))
+    peak = memory.Meter().peak(lambda: np.ones(128 << 20, np.uint8))
     if peak is None:
         pytest.skip("this system keeps no high-water mark that can be restarted")
-    assert peak - before == pytest.approx(128 << 20, rel=0.2)
+    assert peak == pytest.approx(128 << 20, rel=0.2)
 
 
 def test_the_report_shows_every_case_and_failure(tmp_path):
@@ -92,3 +95,25 @@ def test_the_report_shows_every_case_and_failure(tmp_path):
     assert all(f"| {case.name} |" in text for case in CASES)
     assert "litert: crashed" in text
     assert (tmp_path / "results.png").read_bytes().startswith(b"\x89PNG")
+
+
+ONE_OF_EACH = {(case.model, case.rows): case for case in CASES if case.work == "train"}
+
+
+@pytest.mark.parametrize("case", ONE_OF_EACH.values(), ids=lambda case: case.name)
+def test_the_equations_give_the_loss_that_jax_gives(case):
+    pytest.importorskip("jax")
+    from conformance.benchmarks.sides import jax_side
+
+    size = Size(3, 9, case.size.inputs, min(5, case.size.units))
+    given = problem.make(replace(case, size=size, dropout=0.0, input_dropout=0.0))
+    params = {name: us.Param(value) for name, value in given.weights.items()}
+    y = us.unroll(MODELS[case.model](given.case, params))(given.x, **given.extras)
+    if case.model == "characters":
+        picked = np.take_along_axis(y, given.y[..., None], -1)[..., 0]
+        losses = np.log(np.exp(y).sum(-1)) - picked
+    else:
+        losses = np.square(y - given.y).mean(-1)
+    present = np.arange(9) < given.extras.get("lengths", np.full(3, 9))[:, None]
+    loss = losses[given.extras.get("mask", present)].mean()
+    assert loss == pytest.approx(jax_side.variants(case, "jax")["scan"](given).call(), rel=1e-5)

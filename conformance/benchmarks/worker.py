@@ -59,7 +59,7 @@ def prepare(side: str, case: Case, variant: str) -> dict:
         del runner
 
     given = problem.make(case)
-    before = memory.in_use()
+    meter = memory.Meter()
     started = time.perf_counter()
     runner = _runners[case, variant] = build(given)
     runner.enter()
@@ -68,8 +68,8 @@ def prepare(side: str, case: Case, variant: str) -> dict:
     evidence = evidence or _evidence(case, runner, first)
     del first
     held = sum(value.nbytes for value in evidence.values()) if plain == case else 0
-    peak = memory.peak(runner.call)
-    used = None if peak is None else max(0, peak - before - held) / 2**20
+    peak = meter.peak(runner.call, besides=held)
+    used = None if peak is None else peak / 2**20
     _wait_until_idle()
     return {"evidence": evidence, "first_step_s": first_step, "memory_mib": used}
 
