@@ -1,7 +1,7 @@
 """The ops and functions that a file may name.
 
 They compute their outputs from their inputs, and touch no file, resource, random state or Python
-callback. TensorFlow's `is_stateful` flag cannot stand in for a list: `ReadFile` and `Abort` lack it.
+callback. TensorFlow's `is_stateful` flag cannot replace a list: `ReadFile` and `Abort` lack it.
 """
 
 import functools
@@ -79,6 +79,16 @@ _FUNCTIONS = {
         pad_to_bounding_box per_image_standardization psnr resize resize_with_crop_or_pad
         resize_with_pad rgb_to_grayscale rgb_to_hsv rgb_to_yiq rgb_to_yuv rot90 sobel_edges ssim
         ssim_multiscale total_variation transpose yiq_to_rgb yuv_to_rgb
+    """,
+    "keras.backend.": """
+        abs all any argmax argmin batch_dot batch_flatten batch_normalization bias_add
+        binary_crossentropy cast categorical_crossentropy clip concatenate cos cumprod cumsum dot
+        elu equal exp expand_dims flatten gather greater greater_equal hard_sigmoid l2_normalize
+        less less_equal log max maximum mean min minimum not_equal one_hot ones_like
+        permute_dimensions pow prod relu repeat repeat_elements reshape resize_images
+        resize_volumes reverse round shape sigmoid sign sin softmax softplus softsign
+        sparse_categorical_crossentropy spatial_2d_padding spatial_3d_padding sqrt square squeeze
+        stack std stop_gradient sum switch tanh temporal_padding tile transpose var zeros_like
     """,
     "linalg.": """
         adjoint band_part cholesky cholesky_solve cross det diag diag_part eig eigh eigvals

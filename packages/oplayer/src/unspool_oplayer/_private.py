@@ -1,5 +1,6 @@
 """Every use of TensorFlow's and Keras's private interfaces."""
 
+import contextlib
 import functools
 import importlib
 from typing import Any
@@ -10,6 +11,8 @@ from keras.src.backend.common import masking
 from keras.src.saving import serialization_lib
 from tensorflow.python.framework import op_def_library, op_def_registry, tensor_util
 from tensorflow.python.util import tf_export
+
+_OLD_BACKEND = "keras.backend."
 
 
 def op_def(op_type: str) -> Any:
@@ -38,11 +41,18 @@ def scratch_graph() -> Any:
 
 def folded(tensor: Any) -> Any:
     """The value of a graph tensor that depends on static shapes and constants only, or `None`."""
+    if tensor.op.type == "StridedSlice" and tensor.dtype.is_integer and tensor.shape.rank == 1:
+        with contextlib.suppress(ValueError):  # The known part of a shape, unless it is negative.
+            sizes = tensor_util.constant_value_as_shape(tensor)
+            if sizes.is_fully_defined():
+                return sizes.as_list()
     return tensor_util.try_evaluate_constant(tensor)
 
 
 def function_named(name: str) -> Any:
     """The public TensorFlow symbol `tf.<name>`, or `None`."""
+    if name.startswith(_OLD_BACKEND):
+        return getattr(old_backend(), name.removeprefix(_OLD_BACKEND), None)
     registered = tf_export.get_symbol_from_name(name)
     if registered is None or "keras" in name:  # Looking into `tf.keras` would import it.
         return None
@@ -55,8 +65,7 @@ def function_named(name: str) -> Any:
 def name_of_function(function: object) -> str | None:
     """The preferred public name of a TensorFlow symbol, without `tf.`."""
     name = tf_export.get_canonical_name_for_symbol(function, add_prefix_to_v1_names=True)
-    if name is None:
-        return None
+    name = name or _OLD_BACKEND + getattr(function, "__name__", "")
     # `functools.wraps` copies the name onto wrappers, which may compute something else.
     return name if function_named(name) is function else None
 

@@ -52,7 +52,7 @@ def load_legacy_model(
         with keras.saving.custom_object_scope(dict(custom_objects or {})), bounded_by(saved):
             context = Context.of(saved, bool(safe_mode))
             part = build_model(saved.config, context)
-        assign_weights(part, saved)
+            assign_weights(part, saved)
         freeze(part)
     except FormatError as error:
         raise FormatError(f"Cannot load {path}. {error.reason}") from error
@@ -60,8 +60,8 @@ def load_legacy_model(
         raise FormatError(f"The model in {path} is damaged: {brief(error)}") from error
     if context.dropped:
         warnings.warn(
-            f"{path} names {', '.join(sorted(context.dropped))}, which only training uses and "
-            "which were left out. The outputs do not depend on them.",
+            f"Left out of {path}, as only training uses them: "
+            f"{', '.join(sorted(context.dropped))}. The outputs are the same.",
             stacklevel=2,
         )
     return part.layer

@@ -41,7 +41,7 @@ def call_function(
         args = [first, *kwargs.get("args", [])]
         return apply_as_layer(Member(config["attr_name"]), args, kwargs.get("kwargs", {}), name)
     function = tensorflow_function(config["function"], safe_mode=context.safe_mode)
-    kwargs = {key: value for key, value in kwargs.items() if key != "name"}
+    kwargs = {key: _argument(key, value) for key, value in kwargs.items() if key != "name"}
     if config["function"].endswith("getitem"):
         index = _index(kwargs["slice_spec" if "slice_spec" in kwargs else "key"])
         return apply_as_layer(operator.getitem, [first, index], {}, name)
@@ -58,6 +58,12 @@ def call_function(
         if all(isinstance(leaf, keras.KerasTensor) for leaf in leaves(first)):
             raise
         return apply_as_layer(function, [_typed(first, tensors[0].dtype)], kwargs, name)
+
+
+def _argument(key: str, saved: Any) -> Any:
+    """Dtypes were saved by name, which not every function accepts."""
+    is_dtype = isinstance(saved, str) and key.endswith(("dtype", "out_type", "output_type"))
+    return tf.as_dtype(saved) if is_dtype else saved
 
 
 def _index(saved: Any) -> Any:

@@ -79,6 +79,9 @@ def build_layer(spec: dict[str, Any], context: Context, build: Build) -> Part:
         return Part(layer, old)
     if kind == "Lambda":
         return Part(lambdas.from_old_config(config, context.safe_mode), old)
+    if kind in ("RandomHeight", "RandomWidth"):
+        context.dropped.add(f"{kind} {config['name']!r}")
+        return Part(keras.layers.Identity(name=config["name"], dtype=config["dtype"]), old)
     if kind not in _CLASSES:
         raise FormatError(
             f"The layer class {kind!r} is not known. Pass a Keras 3 version of it as "
@@ -140,6 +143,8 @@ def _construct(kind: str, old: dict[str, Any], arguments: dict[str, Any], contex
         if len(arguments["axis"]) > 1:
             return stand_ins.MultiAxisBatchNormalization(**arguments)
         (arguments["axis"],) = arguments["axis"]
+    if "output_padding" in arguments and "output_padding" not in cls(1, 1).get_config():
+        cls = stand_ins.WITH_OUTPUT_PADDING[cls]
     stepwise = keras.layers.Dense | keras.layers.Activation
     if context.masked or (
         kind == "TimeDistributed" and not isinstance(arguments["layer"], stepwise)
@@ -192,7 +197,7 @@ def _bidirectional(config: dict[str, Any], context: Context, build: Build) -> Pa
 
 
 def _custom_layer(kind: str, cls: Any, config: dict[str, Any], context: Context) -> Any:
-    if not (isinstance(cls, type) and issubclass(cls, keras.layers.Layer)):
+    if keras.layers.Layer not in getattr(cls, "__mro__", ()):
         raise FormatError(f"custom_objects[{kind!r}] must be a subclass of Keras 3's Layer.")
     arguments = {}
     for key, value in config.items():

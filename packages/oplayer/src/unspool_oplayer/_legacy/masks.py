@@ -37,7 +37,8 @@ class _KeptByAll:
 
 class Concatenate(layers.Concatenate):  # type: ignore[misc]
     def compute_mask(self, inputs: Any, mask: Any = None) -> Any:
-        if all(part is None for part in mask or ()):
+        # A symbolic mask would add an op whose name may be a layer's. Each run makes the real one.
+        if all(part is None for part in mask or ()) or isinstance(inputs[0], keras.KerasTensor):
             return None
         spread = []
         for x, part in zip(inputs, mask):
@@ -49,7 +50,7 @@ class Concatenate(layers.Concatenate):  # type: ignore[misc]
 
 
 class _PassesMaskOn:
-    """The recurrent layers of some versions of Keras 3 obey a mask, but give the next layer none."""
+    """In some versions of Keras 3 these layers obey a mask, but give the next layer none."""
 
     def __init__(self, *args: Any, **kwargs: Any) -> None:
         super().__init__(*args, **kwargs)

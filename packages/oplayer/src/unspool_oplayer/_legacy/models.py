@@ -64,13 +64,15 @@ def _sequential_config(spec: dict[str, Any]) -> dict[str, Any]:
 def _sequential(spec: dict[str, Any], context: Context, name: str | None) -> Part:
     config = _sequential_config(spec)
     names = _Names(layer["config"]["name"] for layer in config["layers"])
-    children = {}
+    children: dict[str, Part] = {}
+    chain = []
     for layer in config["layers"]:
-        if layer["class_name"] != "InputLayer":
-            old_name = layer["config"]["name"]
+        if layer["class_name"] == "InputLayer":
+            continue
+        if (old_name := layer["config"]["name"]) not in children:  # A layer may come twice.
             with blaming(layer):
                 children[old_name] = build(names.renamed(layer, old_name), context)
-    chain = [part.layer for part in children.values()]
+        chain.append(children[old_name].layer)
     if source := _first_input(spec):
         chain.insert(0, _input(source, names.fresh(source.get("name", "input"))))
     name = config.get("name", name)

@@ -155,5 +155,24 @@ class LocallyConnected(keras.layers.Layer):  # type: ignore[misc]
         }
 
 
-for _cls in (TimeMajor, MultiAxisBatchNormalization, LocallyConnected):
+class _SavesOutputPadding:
+    """Early versions of Keras 3 leave it out of a transposed convolution's config."""
+
+    output_padding: Any
+
+    def get_config(self) -> dict[str, Any]:
+        return {**super().get_config(), "output_padding": self.output_padding}  # type: ignore[misc]
+
+
+WITH_OUTPUT_PADDING = {
+    cls: type(cls.__name__, (_SavesOutputPadding, cls), {"__module__": __name__})
+    for cls in (getattr(keras.layers, f"Conv{rank}DTranspose") for rank in (1, 2, 3))
+}
+
+for _cls in (
+    TimeMajor,
+    MultiAxisBatchNormalization,
+    LocallyConnected,
+    *WITH_OUTPUT_PADDING.values(),
+):
     keras.saving.register_keras_serializable("unspool")(_cls)

@@ -50,6 +50,7 @@ def _shape_made_by(initial_value: Any) -> Any:
 
 def assign_weights(model: Part, saved: Saved) -> None:
     assert model.children is not None
+    _build_activations(model.layer)
     weighted = {name: part for name, part in model.children.items() if part.layer.weights}
     if saved.weights is None:
         if weighted:
@@ -66,6 +67,14 @@ def assign_weights(model: Part, saved: Saved) -> None:
         raise FormatError(
             f"There are weights for {sorted(unused)}, but the model has no such layer."
         )
+
+
+def _build_activations(model: Any) -> None:
+    """Keras 3 builds a layer that serves as an activation, such as `PReLU`, only when it runs."""
+    for layer in _private.layers_within(model):
+        activation = getattr(layer, "activation", None)
+        if isinstance(activation, keras.layers.PReLU) and not activation.built:
+            activation.build(layer.output.shape)
 
 
 def _assign(name: str, part: Part, arrays: list[Any]) -> None:
@@ -107,7 +116,22 @@ def _old_order(part: Part) -> tuple[list[Any], list[Any]]:
         trainable, frozen = ([w for order in orders for w in order[side]] for side in (0, 1))
     if part.config.get("trainable", True):
         return trainable, frozen
-    return [], part.layer.weights if part.children is None else trainable + frozen
+    if _is_model(part):
+        return [], trainable + frozen
+    return [], part.layer.weights if part.children is None else _layer_by_layer(part)
+
+
+def _layer_by_layer(part: Part) -> list[Any]:
+    """The order within a frozen wrapper, such as `TimeDistributed`."""
+    weights = []
+    for child in (part.children or {}).values():
+        trainable, frozen = _old_order(child)
+        weights += _layer_by_layer(child) if _is_model(child) else trainable + frozen
+    return weights
+
+
+def _is_model(part: Part) -> bool:
+    return part.children is not None and isinstance(part.layer, keras.Model)
 
 
 def _leaves(part: Part) -> Iterator[Part]:

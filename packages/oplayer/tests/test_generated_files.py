@@ -1,0 +1,135 @@
+"""Files that Keras 2 wrote compute in Keras 3 what they did in Keras 2."""
+
+import re
+import subprocess
+import sys
+from pathlib import Path
+
+import keras
+import numpy as np
+import pytest
+
+from unspool_ir import FormatError
+from unspool_oplayer import load_legacy_model, upgrade
+
+SOURCE = Path(__file__).with_name("old_models.py").read_text()
+CASES = [*re.findall(r"^def case_(\w+)", SOURCE, re.MULTILINE), "cudnn"]
+AS_JSON = ["cells", "dicts", "float64_constants", "keyword_tensors", "nested_and_shared"]
+AS_JSON += ["node_defs", "sequential", "sequential_built_late", "slicing", "training_objects"]
+BEYOND_KERAS_3_8 = ("layers_as_activations", "masked_dot_attention")
+TOLERANCES = {"mixed_precision": 1e-2, "float64_constants": 1e-12}
+
+pytestmark = pytest.mark.filterwarnings("ignore::UserWarning", "ignore::DeprecationWarning")
+
+
+@pytest.mark.parametrize("case", CASES)
+def test_matches_keras_2_also_after_saving(case, old_files, assert_matches, tmp_path):
+    if case in BEYOND_KERAS_3_8 and keras.__version__.startswith("3.8."):
+        pytest.skip("Keras 3.8 fails on such a model however it is made")
+    record, tolerance = old_files / f"{case}.npz", TOLERANCES.get(case, 1e-4)
+    model = load_legacy_model(old_files / f"{case}.h5")
+    model.save(tmp_path / "new.keras")
+    assert_matches(model, record, tolerance=tolerance)
+    reloaded = keras.saving.load_model(tmp_path / "new.keras")
+    assert_matches(reloaded, record, tolerance=tolerance, gradients=False)
+    assert len(reloaded.trainable_weights) == len(model.trainable_weights)
+
+
+@pytest.mark.parametrize("case", AS_JSON)
+def test_json_plus_weights(case, old_files, assert_matches):
+    weights = old_files / f"{case}.weights_only.h5"
+    model = load_legacy_model(old_files / f"{case}.json", weights=weights)
+    tolerance = TOLERANCES.get(case, 1e-4)
+    assert_matches(model, old_files / f"{case}.npz", tolerance=tolerance, gradients=False)
+
+
+@pytest.mark.parametrize("case", ["dynamic_shapes", "masks", "time_major"])
+def test_predict_gives_the_same_as_a_call(case, old_files):
+    record = np.load(old_files / f"{case}.npz")
+    inputs = [record[key] for key in record if key.startswith("input")]
+    model = load_legacy_model(old_files / f"{case}.h5")
+    for index, y in enumerate(model.predict_on_batch(inputs if len(inputs) > 1 else inputs[0])):
+        np.testing.assert_allclose(y, record[f"output_{index}"], atol=1e-4)
+
+
+def test_known_training_objects_stay_and_unknown_ones_are_named(old_files):
+    with pytest.warns(UserWarning, match="constraint 'Clip', the regularizer 'own_penalty'"):
+        layer = load_legacy_model(old_files / "training_objects.h5").get_layer("known")
+    assert layer.kernel_regularizer.get_config() == {"l1": 0.25, "l2": 0.5}
+    assert layer.bias_constraint.max_value == 3
+
+
+def test_frozen_layers_stay_frozen(old_files):
+    # What is left: all but the first layer of the partly frozen block, and the last Dense.
+    model = load_legacy_model(old_files / "frozen.h5")
+    names = [weight.name for weight in model.trainable_weights]
+    assert names == ["gamma", "beta", "kernel", "bias", "kernel", "bias"]
+
+
+class Scale(keras.layers.Layer):
+    def __init__(self, power, **kwargs):
+        super().__init__(**kwargs)
+        self.power = power
+
+    def build(self, shape):
+        self.shift = self.add_weight(shape[-1:], trainable=False)
+        self.scale = self.add_weight(shape[-1:])
+
+    def call(self, x):
+        return x**self.power * self.scale + self.shift
+
+
+def cube(x):
+    return x**3
+
+
+def test_custom_objects(old_files, assert_matches, tmp_path):
+    path = old_files / "layer.h5"
+    with pytest.raises(FormatError, match="activation 'cube' is not known"):
+        load_legacy_model(path)
+    with pytest.raises(FormatError, match="layer class 'Scale' is not known"):
+        load_legacy_model(path, {"cube": cube})
+    model = upgrade(path, tmp_path / "new.keras", {"cube": cube, "Scale": Scale})
+    assert_matches(model, old_files / "layer.npz")
+
+
+@pytest.mark.parametrize(("case", "named"), [("lambda", "bytecode"), ("random", "random.normal")])
+def test_impure_files_load_only_if_the_caller_opts_in(
+    case, named, old_files, assert_matches, tmp_path
+):
+    old, new = old_files / f"{case}.h5", tmp_path / "new.keras"
+    with pytest.raises(FormatError, match=f"{named}.*safe_mode=False"):
+        load_legacy_model(old)
+    assert_matches(upgrade(old, new, safe_mode=False), old_files / f"{case}.npz")
+    with pytest.raises((FormatError, TypeError), match=f"{named}.*safe_mode=False"):
+        keras.saving.load_model(new)
+    assert_matches(keras.saving.load_model(new, safe_mode=False), old_files / f"{case}.npz")
+
+
+def test_a_function_of_ours_replaces_lambda_bytecode(old_files, assert_matches, tmp_path):
+    def shift(x, by):
+        return keras.ops.tanh(x) * by + 0.5
+
+    model = upgrade(old_files / "lambda.h5", tmp_path / "new.keras", {"shift": shift})
+    assert_matches(model, old_files / "lambda.npz")
+
+
+RELOAD = """
+import sys, keras, numpy as np, unspool_oplayer
+for new, old in zip(sys.argv[1::2], sys.argv[2::2]):
+    record = np.load(old)
+    y = keras.tree.flatten(keras.saving.load_model(new)(record["input_0"]))[0]
+    np.testing.assert_allclose(y, record["output_0"], atol=1e-4)
+loaded = {name.partition(".")[0] for name in sys.modules}
+assert {name for name in loaded if name.startswith("unspool")} == {"unspool_ir", "unspool_oplayer"}
+assert "tf_keras" not in loaded
+"""
+
+
+def test_upgraded_files_load_in_a_new_process(old_files, tmp_path):
+    paths = []
+    for case in ("node_defs", "slicing", "sequential_built_late", "time_major"):
+        paths += [tmp_path / f"{case}.keras", old_files / f"{case}.npz"]
+        upgrade(old_files / f"{case}.h5", paths[-2])
+    done = subprocess.run([sys.executable, "-c", RELOAD, *paths], capture_output=True, text=True)
+    assert done.returncode == 0, done.stderr[-3000:]
