@@ -63,6 +63,11 @@ class Net:
         object.__setattr__(self, "_unspool", Memory(calling_line()))
         return self
 
+    def __copy__(self) -> Self:
+        twin = Net.__new__(type(self))
+        vars(twin).update(vars(self), _unspool=Memory(self._unspool.made_at))
+        return twin
+
     def __call__(self, *xs: Any, **keywords: Any) -> Any:
         if not is_tracing():
             return self._pointwise()(*xs, **keywords)
@@ -203,7 +208,10 @@ def _held(net: Net) -> Iterator[tuple[str, Any]]:
 
 
 def _name_within(parent: Net, child: Net) -> str:
-    return next((path for path, held in _held(parent) if held is child), type(child).__name__)
+    name = next((path for path, held in _held(parent) if held is child), None)
+    if name is None and isinstance(child, Wrapper):  # As in `us.flip(self.cell)(x)`.
+        return _name_within(parent, child.inner)
+    return type(child).__name__ if name is None else name
 
 
 def params_of(net: Net, also: Sequence[Param] = ()) -> dict[str, Param]:

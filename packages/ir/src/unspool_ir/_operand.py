@@ -27,7 +27,9 @@ _NUMPY_ALIASES = {
 
 def _method(name: str) -> Callable[..., Signal]:
     def method(self: Operand, *args: Any, **kwargs: Any) -> Signal:
-        result: Signal = FUNCTIONS[name](self, *args, **kwargs)
+        # `np.sum(x)` and its kin call the method, with these two unset.
+        given = {k: v for k, v in kwargs.items() if v is not None or k not in ("out", "dtype")}
+        result: Signal = FUNCTIONS[name](self, *args, **given)
         return result
 
     method.__doc__ = f"`us.{name}` of this value."
@@ -120,6 +122,8 @@ class Operand:
             "this is not a Python number. In equations use us.exp and the like in place of "
             "math.exp; for a Param's numbers use its .value"
         )
+
+    __int__ = __index__ = __float__
 
     def __array_ufunc__(self, ufunc: Any, method: str, *args: Any, **kwargs: Any) -> Any:
         name = _NUMPY_ALIASES.get(ufunc.__name__, ufunc.__name__)

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections.abc import Sequence
 from typing import Any, NoReturn
 
 import numpy as np
@@ -106,10 +107,22 @@ def as_signal(value: Value) -> Signal:
     if isinstance(value, Param):
         return apply("param", param=value)
     if isinstance(value, list | tuple) and _holds_operands(value):
+        _refuse_listed_input(value)
         stacked: Signal = FUNCTIONS["stack"](value)
         return stacked
     array = as_array(value, "a value in an equation")
     return constant(array, kind_of(array.dtype))
+
+
+def _refuse_listed_input(values: Sequence[Any]) -> None:
+    """A list of arrays that was meant as one batch would be stacked on the wrong axis."""
+    nodes = [node_of(value) for value in values if isinstance(value, Signal)]
+    name = nodes[0].name.rpartition(".")[0] if len(nodes) == len(values) else ""
+    if name and all(n.op == "input" and n.name == f"{name}.{at}" for at, n in enumerate(nodes)):
+        raise KindError(
+            f"input {name} is a list of arrays, which are several inputs, but it is used as one. "
+            "Join rows into one batch with np.stack, or signals into one with us.stack"
+        )
 
 
 def _holds_operands(value: Any) -> bool:

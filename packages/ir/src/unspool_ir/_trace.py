@@ -130,6 +130,8 @@ def _trace(net: Net, arguments: Tree, specs: tuple[Spec, ...]) -> Traced:
     except BaseException as error:
         for undo in reversed(builder.undo):
             undo()
+        if isinstance(error, UnboundLocalError) and "'t'" in str(error):
+            error.add_note("A loop or assignment in this function hides unspool's t. Rename it.")
         if isinstance(error, ShapeError | RangeError | KindError) and specs:
             seen = ", ".join(f"{path} is {spec}" for path, spec in zip(arguments.paths(), specs))
             error.reason += f"\n(Without their batch and time axes: {seen}.)"

@@ -175,8 +175,17 @@ def power(a: Value, b: Value) -> Signal:
     if known is not None and known % 1 == 0 and builtins.abs(known) <= _LARGEST_EXPANDED_POWER:
         product = _repeated_product(a, builtins.abs(int(known)))
         return product if known >= 0 else 1 / product
-    result = _primitive("power", a, b)
-    return result if a.dtype == "float" else cast(round(result), "int")
+    return _primitive("power", a, b) if a.dtype == "float" else _integer_power(a, b)
+
+
+def _integer_power(base: Signal, exponent: Signal) -> Signal:
+    """By squaring, since floats would round it. Past 63, only 0, 1 and -1 do not overflow."""
+    result = where((exponent < 0) & (abs(base) != 1), 0, 1)
+    rest = minimum(abs(exponent), 62 + exponent % 2)
+    for _ in range(6):
+        half = rest // 2
+        result, base, rest = where(rest - 2 * half, result * base, result), square(base), half
+    return result
 
 
 def _repeated_product(x: Signal, count: int) -> Signal:

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import numbers
 from dataclasses import dataclass
 from typing import Any, NoReturn
 
@@ -12,7 +13,7 @@ from unspool_ir._functions.math import maximum
 from unspool_ir._functions.shapes import Sizes, stack
 from unspool_ir._functions.support import dispatched
 from unspool_ir._graph import KINDS, Rate
-from unspool_ir._operand import Value
+from unspool_ir._operand import Operand, Value
 from unspool_ir._ops.checks import common_shape
 from unspool_ir._signal import (
     Signal,
@@ -50,6 +51,17 @@ class Time:
 
     __mul__ = __rmul__ = __rsub__ = __truediv__ = __floordiv__ = __mod__ = __neg__ = _refuse
     __lt__ = __le__ = __gt__ = __ge__ = __bool__ = __float__ = __array__ = _refuse
+
+    def __eq__(self, other: object) -> bool:
+        if isinstance(other, numbers.Number | Operand):  # `t == 0` must not be silently false.
+            self._refuse()
+        return isinstance(other, Time) and self._offset == other._offset
+
+    def __index__(self) -> NoReturn:
+        raise KindError(
+            "t can only index a signal. For its number use us.step(). If this is an input that "
+            "was passed as a list of arrays, join them with np.stack first"
+        )
 
     def __repr__(self) -> str:
         return f"t {'+' if self._offset > 0 else '-'} {abs(self._offset)}" if self._offset else "t"
