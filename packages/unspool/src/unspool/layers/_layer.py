@@ -3,7 +3,7 @@
 import copy
 import numbers
 from collections.abc import Callable, Iterator, Mapping
-from typing import Any, Self
+from typing import TYPE_CHECKING, Any, Self
 
 import numpy as np
 
@@ -28,6 +28,13 @@ class Layer(us.Net):
         self._seed = as_seed(seed) % 2**64
         if inputs is not None:
             self._build(as_int(inputs, "the input size", minimum=1))
+
+    if not TYPE_CHECKING:  # Or any misspelt attribute would pass a type check.
+
+        def __getattr__(self, name):
+            is_waiting = vars(self).get("inputs", 0) is None
+            hint = ". It has no weights until it is given an input size or is first called"
+            raise AttributeError(f"{type(self).__name__} has no {name!r}{hint * is_waiting}")
 
     def _first_values(self, inputs: int, seeds: Seeds) -> Mapping[str, Array]:
         raise NotImplementedError

@@ -1,0 +1,15 @@
+"""One catalogue of cases for every public function, op and layer, in groups that compile as one."""
+
+from conformance.catalogue import elementwise, layers, products, structure, time
+
+GROUPS = {
+    **elementwise.GROUPS,
+    **structure.GROUPS,
+    **products.GROUPS,
+    **time.GROUPS,
+    **layers.GROUPS,
+}
+
+# What has no case, and why. A test fails when an entry is no longer needed.
+EXEMPT_FUNCTIONS = {}
+EXEMPT_OPS = {"foreign": "needs TensorFlow even on the reference; see test_raw_op.py"}

@@ -1,0 +1,25 @@
+"""Convolution and pooling of one `(height, width, channels)` image, window by window."""
+
+import numpy as np
+
+
+def _windows(image, size, strides, padding):
+    """An array of `(rows, columns, *size, channels)`, with NaN outside the image."""
+    if padding == "same":
+        counts = [-(-n // s) for n, s in zip(image.shape, strides)]
+        extra = [
+            max((c - 1) * s + k - n, 0) for c, s, k, n in zip(counts, strides, size, image.shape)
+        ]
+        image = np.pad(image, [(e // 2, e - e // 2) for e in (*extra, 0)], constant_values=np.nan)
+    rows, columns = (range(0, n - k + 1, s) for n, k, s in zip(image.shape, size, strides))
+    return np.array([[image[r : r + size[0], c : c + size[1]] for c in columns] for r in rows])
+
+
+def convolved(image, kernel, strides=(1, 1), padding="valid"):
+    return np.tensordot(
+        np.nan_to_num(_windows(image, kernel.shape[:2], strides, padding)), kernel, 3
+    )
+
+
+def pooled(reduce, image, size, strides, padding="valid"):
+    return reduce(_windows(image, size, strides, padding), axis=(2, 3))

@@ -1,0 +1,69 @@
+"""The suite's options: which back ends to test, on how many random systems, and on what device."""
+
+import sys
+
+import pytest
+
+from conformance.targets import BUILT_IN, Target, gpus
+
+_TARGETS = pytest.StashKey[list[Target]]()
+# The reference compiles nothing, so it can afford more systems.
+_REFERENCE_SEEDS_PER_SEED = 8
+
+
+def pytest_addoption(parser):
+    group = parser.getgroup("unspool conformance")
+    group.addoption(
+        "--backend",
+        action="append",
+        metavar="NAME",
+        help=f"one of {', '.join(BUILT_IN)} (by default, all), or module:callable for an adapter "
+        "from a model to a model; may be repeated",
+    )
+    group.addoption("--require-gpu", action="store_true", help="fail unless a GPU is used")
+    group.addoption("--seeds", type=int, default=4, metavar="N", help="how many random systems")
+
+
+def pytest_configure(config):
+    names = config.getoption("--backend", None) or BUILT_IN
+    config.stash[_TARGETS] = [Target(name) for name in dict.fromkeys(names)]
+    if config.getoption("--require-gpu", False) and not gpus():
+        raise pytest.UsageError("--require-gpu was given, but TensorFlow sees no GPU")
+
+
+def pytest_generate_tests(metafunc):
+    """A test that takes `on` runs on each back end, and with `system_seed` on each system too."""
+    targets = metafunc.config.stash[_TARGETS]
+    if "system_seed" in metafunc.fixturenames:
+        count = metafunc.config.getoption("--seeds", 4)
+        many = count * _REFERENCE_SEEDS_PER_SEED
+        if "on" in metafunc.fixturenames:
+            pairs = [(on, s) for on in targets for s in range(many if on.is_reference else count)]
+            metafunc.parametrize("on, system_seed", pairs, ids=str)
+        else:
+            metafunc.parametrize("system_seed", range(many))
+    elif "on" in metafunc.fixturenames:
+        metafunc.parametrize("on", targets, ids=str)
+
+
+def _used_gpu(config):
+    return any(target.used_gpu for target in config.stash[_TARGETS])
+
+
+def pytest_sessionfinish(session):
+    is_required = session.config.getoption("--require-gpu", False)
+    if is_required and not _used_gpu(session.config) and not session.exitstatus:
+        session.exitstatus = pytest.ExitCode.TESTS_FAILED
+
+
+def pytest_terminal_summary(terminalreporter, config):
+    ran = [target.name for target in config.stash[_TARGETS] if target.models]
+    if not ran:
+        return
+    build = "TensorFlow was not loaded"
+    if tf := sys.modules.get("tensorflow"):
+        kind = "CUDA" if tf.test.is_built_with_cuda() else "CPU"
+        build = f"TensorFlow {tf.__version__}, {kind} build"
+    device = "a GPU was used" if _used_gpu(config) else "no GPU was used"
+    terminalreporter.section("conformance")
+    terminalreporter.line(f"{build}; {device}; back ends: {', '.join(ran)}")

@@ -1,0 +1,1 @@
+"""Random systems of equations with cycles, and two separate ways to run them."""

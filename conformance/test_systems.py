@@ -1,0 +1,106 @@
+"""Laws that hold for every system of equations, on random ones. `--seeds` sets how many."""
+
+import numpy as np
+
+import unspool as us
+from conformance import sequences
+from conformance.compare import (
+    TOLERANCE,
+    assert_is_gradient,
+    assert_same,
+    taken_gradients,
+    weighted_sum,
+)
+from conformance.example_backend import optimised
+from conformance.systems.system import STEPS, System
+
+
+def adjoint(net):
+    rng = np.random.default_rng(net.seed)
+    shapes = [(*net.mask.shape, term.width) for term in net.terms.outputs]
+    return [sequences.poisoned(rng.normal(size=shape), net.mask) for shape in shapes]
+
+
+def values_and_gradients(net, model):
+    xs, keywords = net.gaps()
+    result = model(*xs, **keywords)
+    dx, dz = model.backward({"y": adjoint(net), "draws": None}, *xs, **keywords)
+    return result, {"x": dx, "z": dz, **taken_gradients(net.weights)}
+
+
+def test_the_reference_equals_plain_recursion_and_finite_differences(system_seed):
+    net = System(system_seed)
+    result, gradients = values_and_gradients(net, us.unroll(net))
+    assert_same(result["y"], net.expected(result["draws"]))
+    dy = adjoint(net)
+    assert_is_gradient(
+        gradients, lambda at: weighted_sum(dy, net.expected(result["draws"], at)), net.values()
+    )
+
+
+def test_values_and_gradients_equal_the_reference(on, system_seed):
+    """On the reference itself, this shows that the optimiser's passes change nothing."""
+    dtype = "float32" if system_seed % 4 > 1 else "float64"
+    net, exact = System(system_seed, dtype), System(system_seed)
+    model = (optimised if on.is_reference else on)(us.unroll(net))
+    expected = values_and_gradients(exact, us.unroll(exact))
+    assert_same(values_and_gradients(net, model), expected, 10 * TOLERANCE[dtype])
+
+
+def test_flip_equals_reverse_run_reverse(on, system_seed):
+    net = System(system_seed)
+    xs, keywords = net.gaps()
+    flipped = on(us.unroll(us.flip(net)))
+    result = flipped(*xs, **keywords)
+    assert_same(result["y"], net.expected(result["draws"], backward=True))
+
+    unbroken = flipped(*xs, **keywords | {"reset": np.zeros_like(net.reset)})
+    turned = us.unroll(net)(xs[0][:, ::-1], net.z, mask=net.mask[:, ::-1], seed=net.seed)
+    assert_same(unbroken, {key: [y[:, ::-1] for y in ys] for key, ys in turned.items()})
+
+
+def joined(parts, join):
+    return {key: [join(ys, 1) for ys in zip(*(part[key] for part in parts))] for key in parts[0]}
+
+
+def test_whole_equals_chunked_equals_streamed(on, system_seed):
+    net = System(2 * system_seed)
+    xs, keywords = net.gaps()
+    state, whole = us.unroll(net).apply(None, *xs, **keywords)
+
+    chunked, parts = on(us.unroll(net, stateful=True)), []
+    for steps in (slice(0, 2), slice(2, 6), slice(6, 8)):
+        chunk, chunk_keywords = net.gaps(steps)
+        parts.append(chunked(*chunk, **chunk_keywords))
+    assert_same((chunked.state, joined(parts, np.concatenate)), (state, whole))
+
+    streamed, parts = on(us.unroll1(net)), []
+    for k in range(STEPS):
+        frame, frame_keywords = net.gaps(k)
+        parts.append(streamed(*frame, **frame_keywords))
+    assert_same((streamed.state, joined(parts, np.stack)), (state, whole))
+
+
+def test_static_unrolling_equals_the_loop(on, system_seed):
+    net, steps = System(system_seed), 3
+    state, _ = us.unroll(net).apply(None, net.x[:, steps:], net.z, lengths=[5, 1, 0, 2, 4])
+    x, looped = net.x[:, :steps], us.unroll(net, steps)
+    expected = looped.apply(state, x, net.z, seed=net.seed)
+
+    static = on(looped.static(x, net.z))
+    after, ys = static(state, tuple((x[:, k], net.z) for k in range(steps)), seed=net.seed)
+    assert_same((after, joined(ys, np.stack)), expected)
+
+
+def test_padding_changes_nothing(system_seed):
+    net = System(system_seed)
+    model = us.unroll(net)
+    plain = model(net.x, net.z, seed=net.seed)
+    keys = np.random.default_rng(system_seed).random((len(net.x), STEPS + 4))
+    mask = keys.argsort(axis=1) < STEPS
+    padded = np.full((*mask.shape, net.x.shape[-1]), np.nan)
+    padded[mask] = np.concatenate(net.x)
+    for key, ys in model(padded, net.z, mask=mask, seed=net.seed).items():
+        for y, expected in zip(ys, plain[key]):
+            np.testing.assert_array_equal(y[mask], np.concatenate(expected))
+            assert not y[~mask].any()
