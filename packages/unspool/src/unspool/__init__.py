@@ -12,6 +12,7 @@ from unspool_ir import *  # noqa: F403
 from unspool_unroll import *  # noqa: F403
 
 if TYPE_CHECKING:
+    from unspool import export as export
     from unspool import layers as layers
     from unspool._archive import load as load
     from unspool._archive import load_state as load_state
@@ -19,20 +20,33 @@ if TYPE_CHECKING:
     from unspool._archive import save as save
     from unspool._archive import save_state as save_state
     from unspool._archive import save_weights as save_weights
+    from unspool._fitting import Batch as Batch
+    from unspool._fitting import EarlyStopping as EarlyStopping
+    from unspool._fitting import History as History
+    from unspool._fitting import Report as Report
+    from unspool._fitting import evaluate as evaluate
+    from unspool._fitting import fit as fit
     from unspool_session import Trainer as Trainer
-    from unspool_session import op as op
+    from unspool._raw_op import op as op
     from unspool_session import tf as tf
 
 __version__ = "0.1.0"
 
 # Where each name that is loaded at first use lives. A name that is a module maps to itself.
 _LAZY = {
+    "Batch": "unspool._fitting",
+    "EarlyStopping": "unspool._fitting",
+    "History": "unspool._fitting",
+    "Report": "unspool._fitting",
     "Trainer": "unspool_session",
+    "evaluate": "unspool._fitting",
+    "fit": "unspool._fitting",
+    "export": "unspool.export",
     "layers": "unspool.layers",
     "load": "unspool._archive",
     "load_state": "unspool._archive",
     "load_weights": "unspool._archive",
-    "op": "unspool_session",
+    "op": "unspool._raw_op",
     "save": "unspool._archive",
     "save_state": "unspool._archive",
     "save_weights": "unspool._archive",

@@ -1,0 +1,1 @@
+"""The compiled training step: `losses -> objective -> program`, run by a `learner`."""

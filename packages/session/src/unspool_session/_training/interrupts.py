@@ -1,0 +1,26 @@
+"""Lets a step that has begun to change weights finish before Ctrl-C takes effect."""
+
+import signal
+import threading
+from typing import Any
+
+
+class WholeStep:
+    """Holds back SIGINT until the block ends."""
+
+    def __enter__(self) -> None:
+        self._pending = False
+        self._handler: Any = None
+        if threading.current_thread() is threading.main_thread():
+            self._handler = signal.getsignal(signal.SIGINT)
+        if self._handler is not None:
+            signal.signal(signal.SIGINT, self._hold)
+
+    def _hold(self, *_: Any) -> None:
+        self._pending = True
+
+    def __exit__(self, *_: object) -> None:
+        if self._handler is not None:
+            signal.signal(signal.SIGINT, self._handler)
+        if self._pending:
+            signal.raise_signal(signal.SIGINT)

@@ -1,0 +1,194 @@
+"""Turns what a user gives as a loss or a metric into equations."""
+
+import functools
+import inspect
+from collections.abc import Callable, Mapping
+from typing import Any, TypeAlias
+
+import keras
+import tensorflow as tf
+
+import unspool_ir as ir
+from unspool_ir import ArgumentError, KindError, Net, ShapeError, Signal
+from unspool_ir.compiler import cast, flatten, reshaped
+from unspool_session._foreign import batched_op
+
+Compare: TypeAlias = Callable[[Signal, Signal], Signal]
+"""From one output and its target to a loss whose elements are then averaged."""
+
+
+def _core(shape: tuple[int, ...]) -> tuple[int, ...]:
+    return shape[:-1] if shape[-1:] == (1,) else shape
+
+
+def same_but_for_trailing_one(a: tuple[int, ...], b: tuple[int, ...]) -> bool:
+    return a == b or _core(a) == b or a == _core(b)
+
+
+def _like(prediction: Signal, target: Signal) -> Signal:
+    """`target` as floats in the prediction's shape."""
+    if not same_but_for_trailing_one(prediction.shape, target.shape):
+        raise ShapeError(
+            f"the prediction has features of shape {prediction.shape}, but the target has "
+            f"{target.shape}. A named loss does not broadcast: reshape one of them, or use "
+            '"cross_entropy" if the target holds classes'
+        )
+    return reshaped(cast(target, "float"), prediction.shape)
+
+
+def _mse(prediction: Signal, target: Signal) -> Signal:
+    return ir.square(prediction - _like(prediction, target))
+
+
+def _mae(prediction: Signal, target: Signal) -> Signal:
+    return ir.abs(prediction - _like(prediction, target))
+
+
+def _huber(prediction: Signal, target: Signal) -> Signal:
+    error = _mae(prediction, target)
+    within = ir.minimum(error, 1.0)
+    return within * (error - 0.5 * within)
+
+
+def _cross_entropy(logits: Signal, target: Signal) -> Signal:
+    if logits.shape[-1:] in ((), (1,)):
+        raise ShapeError(
+            f'"cross_entropy" needs a logit for each of two or more classes, but the prediction '
+            f'has shape {logits.shape}. For one logit use "binary_cross_entropy"'
+        )
+    return ir.cross_entropy(logits, target)
+
+
+def _binary_cross_entropy(logits: Signal, target: Signal) -> Signal:
+    return ir.softplus(logits) - logits * _like(logits, target)
+
+
+def _accuracy(prediction: Signal, target: Signal, *, is_binary: bool, threshold: float) -> Signal:
+    if is_binary or prediction.shape[-1:] in ((), (1,)):
+        return ir.equal(prediction > threshold, _like(prediction, target) > 0.5)
+    chosen = ir.argmax(prediction, -1)
+    if target.shape == prediction.shape:
+        return ir.equal(chosen, ir.argmax(target, -1))
+    return ir.equal(chosen, _like(chosen, target))
+
+
+_NAMED: dict[str, Compare] = {
+    "mse": _mse,
+    "mae": _mae,
+    "huber": _huber,
+    "cross_entropy": _cross_entropy,
+    "binary_cross_entropy": _binary_cross_entropy,
+}
+_LONG_NAMES = {"mean_squared_error": "mse", "mean_absolute_error": "mae"}
+
+
+def _is_keras(loss: Any) -> bool:
+    if isinstance(loss, keras.losses.Loss):
+        return True
+    try:
+        return next(iter(inspect.signature(loss).parameters), None) == "y_true"
+    except (TypeError, ValueError):
+        return False
+
+
+def _name_of(function: Any) -> str:
+    name = getattr(function, "name", None) or getattr(function, "__name__", type(function).__name__)
+    return str(name).strip("<>_")
+
+
+def _from_keras(loss: Any) -> Compare:
+    unreduced = loss.call if isinstance(loss, keras.losses.Loss) else loss
+
+    def of_rows(prediction: Any, target: Any) -> Any:
+        values = unreduced(target, prediction)
+        if values.shape.rank == 0:  # It has mixed the rows, so give it one at a time.
+            values = tf.vectorized_map(
+                lambda pair: unreduced(pair[0][None], pair[1][None]), (target, prediction)
+            )
+        return tf.cast(values, prediction.dtype)
+
+    op = batched_op(of_rows, _name_of(loss))
+
+    def compare(prediction: Signal, target: Signal) -> Signal:
+        # Keras reduces the last axis, which must not be the one that holds the rows.
+        pair = (reshaped(cast(x, "float"), x.shape or (1,)) for x in (prediction, target))
+        result: Signal = op(*pair)
+        return result
+
+    return compare
+
+
+def _accuracy_for(loss: Any) -> Compare:
+    """Accuracy, reading predictions as `loss` does."""
+    name = loss if isinstance(loss, str) else _name_of(loss)
+    if isinstance(loss, str):
+        takes_logits = loss.endswith("cross_entropy")
+    else:
+        keywords = getattr(loss, "keywords", {})
+        takes_logits = getattr(
+            loss, "from_logits", keywords.get("from_logits", not _is_keras(loss))
+        )
+    threshold = 0.0 if takes_logits else 0.5
+    return functools.partial(_accuracy, is_binary=name.startswith("binary"), threshold=threshold)
+
+
+def _comparison(given: Any, loss: Any) -> Compare:
+    if isinstance(given, str):
+        if given == "accuracy" and loss is not None:
+            return _accuracy_for(loss)
+        if (name := _LONG_NAMES.get(given, given)) in _NAMED:
+            return _NAMED[name]
+        kind, more = ("loss", []) if loss is None else ("metric", ["accuracy"])
+        raise ArgumentError(
+            f"there is no {kind} named {given!r}. The names are {', '.join([*_NAMED, *more])} "
+            "(cross-entropies take logits); or pass a Keras loss, or equations"
+        )
+    if isinstance(given, keras.metrics.Metric):
+        raise KindError(
+            f"{given!r} keeps a state of its own. Pass a Keras metric function, such as "
+            "keras.metrics.sparse_top_k_categorical_accuracy, a name, or equations"
+        )
+    if not callable(given) or isinstance(given, type):
+        raise KindError(
+            "a loss or a metric is a name, a Keras loss (an instance or a function), or "
+            f"equations f(prediction, target), not {given!r}"
+        )
+    return _from_keras(given) if _is_keras(given) else given
+
+
+class Measure:
+    """A loss or a metric.
+
+    Attributes:
+        equations: The user's net of `(prediction, target)`, which sees the whole nests; or None.
+        comparisons: Otherwise, one comparison for every output, or a nest of one for each.
+    """
+
+    def __init__(self, name: str, given: Any, loss: Any = None) -> None:
+        self.name = name
+        self.equations: Net | None = None
+        parts, tree = flatten(given)
+        if isinstance(given, list | tuple):  # `flatten` takes a list of names for one array.
+            self.comparisons: Any = [_comparison(part, loss) for part in given]
+        elif isinstance(given, Mapping):
+            self.comparisons = tree.build(_comparison(part, loss) for part in parts)
+        else:
+            self.comparisons = _comparison(given, loss)
+            if self.comparisons is given:
+                self.equations = given if isinstance(given, Net) else ir.net(given)
+
+
+def measures_of(loss: Any, metrics: Any) -> list[Measure]:
+    """The loss, then each metric: from one, a list, or a mapping from names."""
+    if isinstance(metrics, Mapping):
+        named = [(str(name), metric) for name, metric in metrics.items()]
+    else:
+        listed = metrics if isinstance(metrics, list | tuple) else [metrics] if metrics else []
+        named = [(m if isinstance(m, str) else _name_of(m), m) for m in listed]
+    names = ["loss", *(name for name, _ in named)]
+    if len(set(names)) < len(names):
+        raise ArgumentError(
+            f"the loss and the metrics need distinct names, but have {names}. "
+            "Name them: metrics={'name': metric}"
+        )
+    return [Measure("loss", loss), *(Measure(name, metric, loss) for name, metric in named)]

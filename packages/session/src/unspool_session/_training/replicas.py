@@ -1,0 +1,126 @@
+"""Data parallelism: each replica takes its rows of the one global batch, and results are summed.
+
+Only that sum crosses replicas. Weights and optimizer stay ordinary variables in each worker, and
+stay equal because every worker applies the same summed gradient.
+"""
+
+from collections.abc import Callable, Sequence
+from concurrent.futures import ThreadPoolExecutor
+from typing import Any, TypeVar
+
+import numpy as np
+import tensorflow as tf
+
+from unspool_ir import KindError
+from unspool_ir.compiler import Array, Feed, Graph, Rate
+
+Result = TypeVar("Result")
+Lowered = tuple[Sequence[Any], Any]
+
+_SUPPORTED = (
+    tf.distribute.MirroredStrategy,
+    tf.distribute.MultiWorkerMirroredStrategy,
+    tf.distribute.OneDeviceStrategy,
+)
+
+
+def outside_scope(function: Callable[[], Result]) -> Result:
+    """Calls `function` outside any `strategy.scope()`, which would mirror the variables it makes."""
+    if not tf.distribute.has_strategy():
+        return function()
+    with ThreadPoolExecutor(1) as other_thread:  # A scope belongs to its thread.
+        return other_thread.submit(function).result()
+
+
+def replicas_of(strategy: Any) -> "Replicas | None":
+    if strategy is None or strategy is outside_scope(tf.distribute.get_strategy):
+        return None
+    if not isinstance(strategy, _SUPPORTED):
+        raise KindError(
+            "strategy must be a tf.distribute.MirroredStrategy or MultiWorkerMirroredStrategy, "
+            f"not {strategy!r}"
+        )
+    return Replicas(strategy)
+
+
+class Replicas:
+    def __init__(self, strategy: Any) -> None:
+        self._strategy = strategy
+        self._has_workers = strategy.num_replicas_in_sync > len(strategy.extended.worker_devices)
+        self.is_chief = not self._has_workers or bool(strategy.extended.should_checkpoint)
+        self._sum_words = tf.function(
+            self._summed_words, input_signature=[tf.TensorSpec([None], tf.int64)], autograph=False
+        )
+
+    def from_chief(self, data: bytes) -> bytes:
+        """The chief's `data`, on every worker. All workers must call this together."""
+        if not self._has_workers:
+            return data
+        size = int(self._words_of_chief(np.array([len(data)], np.int64))[0])
+        padded = data[:size].ljust(8 * (size // 8 + 1), b"\0")
+        return self._words_of_chief(np.frombuffer(padded, np.int64)).tobytes()[:size]
+
+    def _words_of_chief(self, words: Array) -> Array:
+        own = words if self.is_chief else np.zeros_like(words)
+        return np.asarray(outside_scope(lambda: self._sum_words(own)))
+
+    def _summed_words(self, words: Any) -> Any:
+        numbers: list[int] = []
+
+        def once_a_worker(number: int) -> list[Any]:
+            numbers.append(number)
+            return [words if len(numbers) == 1 else tf.zeros_like(words)]
+
+        return self._summed(once_a_worker)[0]
+
+    def _summed(self, of_replica: Callable[[int], Sequence[Any]]) -> list[Any]:
+        """The sum over all replicas of the tensors that each makes from its number."""
+
+        def replica() -> list[Any]:
+            context = tf.distribute.get_replica_context()
+            tensors = list(of_replica(int(tf.get_static_value(context.replica_id_in_sync_group))))
+            for dtype in dict.fromkeys(tensor.dtype for tensor in tensors):
+                alike = [at for at, tensor in enumerate(tensors) if tensor.dtype == dtype]
+                joined = tf.concat([tf.reshape(tensors[at], [-1]) for at in alike], 0)
+                total = context.all_reduce(tf.distribute.ReduceOp.SUM, joined)
+                parts = tf.split(
+                    total, tf.stack([tf.size(tensors[at]) for at in alike]), num=len(alike)
+                )
+                for at, part in zip(alike, parts):
+                    tensors[at] = tf.reshape(part, tf.shape(tensors[at]))
+            return tensors
+
+        results = self._strategy.run(tf.autograph.experimental.do_not_convert(replica))
+        return list(self._strategy.experimental_local_results(results)[0])
+
+    def lowered(self, lower: Callable[[Feed], Lowered], graph: Graph, feed: Feed) -> Lowered:
+        """`lower(feed)`, computed in parts. All of the graph's outputs must be sums over rows."""
+        count, before = self._strategy.num_replicas_in_sync, feed.state or {}
+
+        def of_replica(number: int) -> list[Any]:
+            first, end = (feed.rows * k // count for k in (number, number + 1))
+            outputs, state = lower(_rows(graph, feed, first, end))
+            entries = [_among_zeros(state[name], first, feed.rows - end) for name in before]
+            return [*outputs, *entries]
+
+        summed = self._summed(of_replica)
+        outputs, entries = summed[: len(graph.outputs)], summed[len(graph.outputs) :]
+        state = {name: tf.cast(x, before[name].dtype) for name, x in zip(before, entries)}
+        return outputs, state or None
+
+
+def _rows(graph: Graph, feed: Feed, first: Any, end: Any) -> Feed:
+    shared = [graph[at].rate is Rate.SHARED for at in graph.inputs]
+    return feed._replace(
+        inputs=[x if is_shared else x[first:end] for x, is_shared in zip(feed.inputs, shared)],
+        rows=end - first,
+        mask=None if feed.mask is None else feed.mask[first:end],
+        reset=None if feed.reset is None else feed.reset[first:end],
+        state=None if feed.state is None else {n: x[first:end] for n, x in feed.state.items()},
+        first_row=first,
+    )
+
+
+def _among_zeros(entry: Any, above: Any, below: Any) -> Any:
+    numbers = tf.cast(entry, tf.int64) if entry.dtype == tf.bool else entry
+    return tf.pad(numbers, [[above, below], *[[0, 0]] * (entry.shape.rank - 1)])

@@ -1,0 +1,124 @@
+"""Checks the targets and the weight of a step, and counts what a loss is averaged over."""
+
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from unspool_ir import ArgumentError, Net, ShapeError
+from unspool_ir.compiler import (
+    Array,
+    Call,
+    Feed,
+    Rate,
+    Spec,
+    Tree,
+    as_array,
+    converted,
+    flatten,
+    interface_of,
+    refuse_split_rows,
+    sequence_counts,
+    spec_of,
+)
+
+
+class Signature(NamedTuple):
+    """The types of the targets and the weight, which fix the objective's graph."""
+
+    tree: Tree
+    targets: tuple[Spec, ...]
+    weight: Spec | None
+
+
+class Targets(NamedTuple):
+    """The targets, then the weight if there is one, laid out as a back end takes them."""
+
+    signature: Signature
+    arrays: list[Array]
+
+
+def targets_of(y: Any, weight: Any, call: Call, timed: bool, equations: Net | None) -> Targets:
+    leaves, tree = flatten(y)
+    graph, feed = call.traced.graph, call.feed
+    specs, arrays = [], []
+    for leaf, path, rate in zip(leaves, tree.paths("y"), _rates(tree, call, equations)):
+        array = as_array(leaf, f"target {path}")
+        if timed and equations is not None and array.ndim == 1:
+            rate = Rate.SEQUENCE
+        array = _fed(array, f"target {path}", rate, feed, timed, equations)
+        specs.append(spec_of(array.shape, array.dtype, rate, True, f"target {path}"))
+        arrays.append(converted(array, graph, specs[-1].dtype))
+        if rate is Rate.SEQUENCE:
+            refuse_split_rows(feed, "per-sequence target")
+    if weight is None:
+        return Targets(Signature(tree, tuple(specs), None), arrays)
+    array, spec = _weight(weight, call, timed)
+    return Targets(Signature(tree, tuple(specs), spec), [*arrays, array])
+
+
+def _rates(tree: Tree, call: Call, equations: Net | None) -> list[Rate]:
+    """A target has the rate of the output in its place, or else that of the fastest output."""
+    graph, results = call.traced.graph, call.traced.results
+    rates = [graph[at].rate for at in graph.outputs]
+    if tree == results and equations is None:
+        return rates
+    if equations is not None and interface_of(equations)[1]:
+        return [Rate.SEQUENCE for _ in tree.paths()]
+    by_path = dict(zip(results.paths(), rates))
+    return [by_path.get(path, max(rates)) for path in tree.paths()]
+
+
+def _fed(
+    array: Array, name: str, rate: Rate, feed: Feed, timed: bool, equations: Net | None
+) -> Array:
+    has_time = timed and rate is Rate.STEP
+    leading = (feed.rows, feed.steps) if has_time else (feed.rows,)
+    if array.shape[: len(leading)] != leading:
+        remedy = "Give it one row for each row of the input"
+        if has_time and equations is None:
+            remedy = "For one target a sequence, end the net with us.last or us.time_mean"
+        elif has_time:
+            remedy = 'For one target a sequence, use us.net(loss, per_sequence=("target",))'
+        raise ShapeError(
+            f"{name} must be {'(batch, time, ...)' if has_time else '(batch, ...)'} and start "
+            f"with {leading}, like the output, but has shape {array.shape}. {remedy}"
+        )
+    return array[:, None] if rate is Rate.STEP and not timed else array
+
+
+def _weight(weight: Any, call: Call, timed: bool) -> tuple[Array, Spec]:
+    array, feed = as_array(weight, "weight"), call.feed
+    rate = Rate.SEQUENCE if array.ndim <= 1 else Rate.STEP
+    leading = (feed.rows, feed.steps) if timed and rate is Rate.STEP else (feed.rows,)
+    if array.shape[: len(leading)] != leading:
+        by_step = f", {(feed.rows, feed.steps)} for each step," if timed else ""
+        raise ShapeError(
+            f"weight must have shape {(feed.rows,)} for each row{by_step} or that followed by "
+            f"the loss's features, not {array.shape}. np.broadcast_to repeats one"
+        )
+    if rate is Rate.STEP and not timed:
+        array = array[:, None]
+    array = converted(array, call.traced.graph, "float")
+    if rate is Rate.STEP and feed.mask is not None:
+        array = array.copy()
+        array[~feed.mask] = 0
+    if not (np.isfinite(array) & (array >= 0)).all():
+        raise ArgumentError("weight must be finite and not negative. To ignore a target, use 0")
+    return array, spec_of(array.shape, array.dtype, rate, True, "weight")
+
+
+def count_of(rate: Rate, feed: Feed, targets: Targets) -> float:
+    """What a loss of this rate is divided by: its steps or sequences, or the sum of their weights."""
+    weight = targets.signature.weight
+    if weight is None and rate is Rate.STEP:
+        return float(feed.rows * feed.steps if feed.mask is None else np.count_nonzero(feed.mask))
+    if weight is None:
+        return float(sequence_counts(feed).sum())
+    array = targets.arrays[-1]
+    if weight.rate is Rate.STEP:
+        return float(array.sum(dtype=np.float64) / np.prod(weight.shape))
+    if rate is Rate.SEQUENCE:
+        return float(array @ sequence_counts(feed))
+    return float(
+        array @ (np.full(feed.rows, feed.steps) if feed.mask is None else feed.mask.sum(1))
+    )

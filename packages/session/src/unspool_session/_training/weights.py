@@ -1,0 +1,106 @@
+"""The variables that a training step reads and updates, kept in step with their `Param`s."""
+
+import weakref
+from collections.abc import Mapping, Set
+from typing import Any
+
+import keras
+import numpy as np
+
+from unspool_ir import ArgumentError, BackendError, KindError, Param
+from unspool_ir.compiler import Array, hand_over, is_held_by
+from unspool_session import _private
+
+
+class Weight:
+    """One `Param`'s variable. After a step it holds the latest value, until someone sets another."""
+
+    def __init__(self, param: Param, name: str) -> None:
+        self.param = param
+        self._loaded: Array | None = param.value
+        self.variable = keras.Variable(
+            self._loaded, dtype=param.dtype.name, name=name.replace("/", "_")
+        )
+        variable = self.variable.value
+
+        def read() -> Array:
+            # No copy: while this view lives, TensorFlow writes updates to a new buffer.
+            tensor = variable.read_value()
+            is_local = "CPU" in tensor.backing_device
+            array = np.asarray(memoryview(tensor) if is_local else tensor.numpy())
+            array.flags.writeable = False
+            return array
+
+        self._read = read
+
+    def load(self) -> None:
+        """Brings the variable up to date."""
+        if not is_held_by(self.param, self._read) and (new := self.param.value) is not self._loaded:
+            self.variable.value.assign(new)
+            self._loaded = new
+
+    def publish(self) -> None:
+        """Tells the `Param` that the variable has changed."""
+        self._loaded = None
+        hand_over(self.param, self._read)
+
+
+class Weights:
+    """The variables of one optimizer, which knows them by identity and so must keep them."""
+
+    def __init__(self) -> None:
+        self._all: dict[Param, Weight] = {}
+        self.optimised: dict[Param, Weight] = {}
+
+    def __getitem__(self, param: Param) -> Weight:
+        return self._all[param]
+
+    def add(self, params: Mapping[str, Param]) -> None:
+        for name, param in params.items():
+            if param not in self._all:
+                self._all[param] = Weight(param, name)
+
+    def build(self, optimizer: Any, params: Mapping[str, Param], trained: Set[Param]) -> None:
+        """Builds `optimizer` on frozen weights too, since they may be thawed later."""
+        if not optimizer.built:
+            self.optimised = {param: self._all[param] for param in params.values()}
+            optimizer.build([weight.variable for weight in self.optimised.values()])
+        if unknown := [n for n, p in params.items() if p in trained and p not in self.optimised]:
+            raise ArgumentError(
+                f"this optimizer was built for other weights, so it cannot train {unknown[0]}. "
+                "Make a new optimizer"
+            )
+
+
+_OF_OPTIMIZER: weakref.WeakKeyDictionary[Any, Weights] = weakref.WeakKeyDictionary()
+
+
+def weights_of(optimizer: Any) -> Weights:
+    return _OF_OPTIMIZER.setdefault(optimizer, Weights())
+
+
+def optimizer_of(given: Any) -> Any:
+    """A Keras optimizer that updates this process's variables, wherever it was made."""
+    if keras.backend.backend() != "tensorflow":
+        raise BackendError(
+            f"training needs Keras on TensorFlow, but it runs on {keras.backend.backend()}. "
+            "Set KERAS_BACKEND=tensorflow"
+        )
+    if isinstance(given, str):
+        try:
+            given = keras.optimizers.get(given)
+        except ValueError:
+            raise ArgumentError(
+                f'Keras has no optimizer named {given!r}. Try "adam", "adamw", "rmsprop" or "sgd"'
+            ) from None
+    if not isinstance(given, keras.optimizers.Optimizer):
+        raise KindError(
+            f"an optimizer is a name or a Keras 3 optimizer, such as keras.optimizers.Adam(1e-3), "
+            f"not {given!r}"
+        )
+    return given
+
+
+def localise(optimizer: Any) -> None:
+    for part in (optimizer, getattr(optimizer, "inner_optimizer", optimizer)):
+        _private.forget_strategy(part)

@@ -1,0 +1,134 @@
+"""The batches of each pass over the data, in an order that can be found again."""
+
+import itertools
+import math
+from collections.abc import Iterable, Iterator, Mapping, Sized
+from typing import Any
+
+import numpy as np
+import tensorflow as tf
+
+from unspool._fitting.batches import Batch, Examples, as_batch
+from unspool_ir import ArgumentError, KindError
+from unspool_ir.compiler import as_int
+
+DEFAULT_BATCH_SIZE = 32
+
+
+class Source:
+    """What `fit` and `evaluate` read.
+
+    Attributes:
+        size: The batches in one pass, if that is known.
+        is_endless: Whether a pass is known never to end.
+        is_repeatable: Whether there can be more than one pass.
+        settings: What fixes the order, which a resumed run must share.
+    """
+
+    size: int | None = None
+    is_endless = False
+    is_repeatable = True
+    settings: Mapping[str, Any] = {}
+
+    def example(self) -> Batch:
+        """A batch, without using it up."""
+        raise NotImplementedError
+
+    def batches(self, number: int, first: int, seed: int) -> Iterator[Batch]:
+        """Pass `number`, from its batch `first` on."""
+        raise NotImplementedError
+
+
+def source_of(
+    data: Any, name: str, batch_size: int | None, shuffle: bool | None, stateful: bool
+) -> Source:
+    if shuffle and stateful:
+        raise ArgumentError(
+            "a stateful model's batches follow one another, so they cannot be shuffled. Leave "
+            "shuffle out, or use a stateless model with truncate="
+        )
+    if is_arrays(data):
+        shuffle = not stateful and (shuffle is None or bool(shuffle))
+        return _Arrays(Examples(as_batch(data)), name, batch_size, shuffle, stateful)
+    if not isinstance(data, Iterable) or isinstance(data, str | bytes | Mapping | np.ndarray):
+        raise KindError(
+            f"{name} must be (x, y), a us.Batch, or an iterable of either, "
+            f"not a {type(data).__name__}"
+        )
+    if batch_size is not None or shuffle:
+        raise ArgumentError(
+            f"{name} is an iterable of finished batches, so batch_size and shuffle do not apply. "
+            "Batch and shuffle it yourself, or pass a tuple (x, y)"
+        )
+    return _Batches(data, name)
+
+
+def is_arrays(data: Any) -> bool:
+    """Whether `data` holds all examples, as opposed to batches."""
+    return isinstance(data, tuple) and not any(isinstance(item, Batch) for item in data)
+
+
+class _Arrays(Source):
+    def __init__(
+        self, examples: Examples, name: str, batch_size: int | None, shuffle: bool, stateful: bool
+    ) -> None:
+        if not examples.count:
+            raise ArgumentError(f"{name} holds no examples")
+        if batch_size is None:
+            batch_size = examples.count if stateful else DEFAULT_BATCH_SIZE
+        rows = min(as_int(batch_size, "batch_size", minimum=1), examples.count)
+        if stateful and examples.count % rows:
+            raise ArgumentError(
+                f"a stateful model goes on from row to row of equal batches, but {name} has "
+                f"{examples.count} rows, which batch_size={rows} does not divide. Drop some rows"
+            )
+        self._examples, self._rows, self._shuffle = examples, rows, shuffle
+        self.size = math.ceil(examples.count / rows)
+        self.settings = {"examples": examples.count, "batch_size": rows, "shuffle": shuffle}
+
+    def example(self) -> Batch:
+        return self._examples.take(np.arange(self._rows))
+
+    def batches(self, number: int, first: int, seed: int) -> Iterator[Batch]:
+        order = np.arange(self._examples.count)
+        if self._shuffle:
+            np.random.default_rng([seed % 2**64, number]).shuffle(order)
+        for start in range(first * self._rows, len(order), self._rows):
+            yield self._examples.take(order[start : start + self._rows])
+
+
+class _Batches(Source):
+    def __init__(self, data: Iterable[Any], name: str) -> None:
+        self._data = data
+        self.is_repeatable = not isinstance(data, Iterator)
+        if isinstance(data, tf.data.Dataset):
+            size = int(data.cardinality())
+            self.size = size if size >= 0 else None
+            self.is_endless = size == tf.data.INFINITE_CARDINALITY
+        elif isinstance(data, Sized):
+            self.size = len(data)
+        items = iter(data)
+        head = list(itertools.islice(items, 1))
+        if not head:
+            raise ArgumentError(f"{name} holds no batches")
+        self._example = Examples(as_batch(head[0])).whole()
+        self._first_pass: Iterator[Any] | None = itertools.chain(head, items)
+        self._passes = 0
+
+    def example(self) -> Batch:
+        return self._example
+
+    def batches(self, number: int, first: int, seed: int) -> Iterator[Batch]:
+        # A source that shuffles itself finds its place again only by being read as it was before.
+        # A tf.data pipeline draws a pass's order when it starts, and a list draws nothing.
+        is_plain = isinstance(self._data, tf.data.Dataset | list | tuple)
+        while self._passes < number:
+            for _ in itertools.islice(self._next_pass(), 1 if is_plain else None):
+                pass
+        for item in itertools.islice(self._next_pass(), first, None):
+            yield Examples(as_batch(item)).whole()
+
+    def _next_pass(self) -> Iterator[Any]:
+        items, self._first_pass = self._first_pass or iter(self._data), None
+        self._passes += 1
+        return items
