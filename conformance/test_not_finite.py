@@ -23,7 +23,8 @@ UNARY = {
     "softplus": lambda x: -special.log_expit(-x),
     "relu": lambda x: np.maximum(x, 0),
 }
-BINARY = ["add", "subtract", "multiply", "divide", "maximum", "minimum", "less", "less_equal", "equal", "not_equal"]
+BINARY = ["add", "subtract", "multiply", "divide", "maximum", "minimum"]
+BINARY += ["less", "less_equal", "equal", "not_equal"]
 REDUCTIONS = ["sum", "max", "min", "argmax", "argmin"]
 
 
@@ -32,6 +33,7 @@ def extremes(x, xp, unary):
     results = {name: unary(name)(x) for name in UNARY}
     results |= {name: getattr(xp, name)(x[:, None], x) for name in BINARY}
     results |= {name: getattr(xp, name)(pairs, -1) for name in REDUCTIONS}
+    results["not less"] = ~(x[:, None] < x + 1)
     return results | {"power": xp.power(x[:, None], x[[1, 4, 5, 6, 17, 18]])}
 
 

@@ -21,6 +21,11 @@ class Error(Exception):
         return "\n  ".join([self.reason, *map(str, self.source)])
 
 
+def add_callers(error: Error, callers: Source) -> None:
+    """Puts the lines that led to `error` before its own."""
+    error.source = tuple(dict.fromkeys(callers + error.source))
+
+
 class EquationError(Error, ValueError):
     """The equations do not define a sequence model, or not one that can be run this way."""
 

@@ -8,7 +8,7 @@ from dataclasses import dataclass, field
 from typing import TYPE_CHECKING, Any, Self
 
 from unspool_ir._builder import current_builder, is_tracing
-from unspool_ir._errors import ArgumentError, EquationError, KindError
+from unspool_ir._errors import ArgumentError, EquationError, Error, KindError, add_callers
 from unspool_ir._graph import unique
 from unspool_ir._members import captured, joined, members
 from unspool_ir._param import Param
@@ -78,7 +78,11 @@ class Net:
         name = _name_within(parents[-1], self) if parents else ""
         with builder.setting(scope=builder.scope + (name and name + "."), callers=(*parents, self)):
             named = {key: _plain(value) for key, value in keywords.items()}
-            return _plain(forward_of(self)(*map(_plain, xs), **named))
+            try:
+                return _plain(forward_of(self)(*map(_plain, xs), **named))
+            except Error as error:
+                add_callers(error, builder.here())
+                raise
 
     def params(self) -> dict[str, Param]:
         """The weights by stable names, such as `"cell.W"`. One used twice is listed once."""

@@ -12,11 +12,20 @@ import numpy as np
 
 from unspool_ir._builder import Builder
 from unspool_ir._cycles import check_cycles, reads_future
-from unspool_ir._errors import ArgumentError, EquationError, KindError, RangeError, ShapeError
+from unspool_ir._errors import (
+    ArgumentError,
+    EquationError,
+    Error,
+    KindError,
+    RangeError,
+    ShapeError,
+    add_callers,
+)
 from unspool_ir._graph import Carry, Graph, Rate, Spec, unique
 from unspool_ir._net import Net, accepts, interface_of, params_of
 from unspool_ir._rewrite import new_input
 from unspool_ir._signal import as_signal, index_of, spread
+from unspool_ir._source import calling_line
 from unspool_ir._tree import Tree, flatten, flatten_items
 
 COUNTERS = ("step", "sequence")
@@ -130,6 +139,8 @@ def _trace(net: Net, arguments: Tree, specs: tuple[Spec, ...]) -> Traced:
     except BaseException as error:
         for undo in reversed(builder.undo):
             undo()
+        if isinstance(error, Error):
+            add_callers(error, calling_line())
         if isinstance(error, UnboundLocalError) and "'t'" in str(error):
             error.add_note("A loop or assignment in this function hides unspool's t. Rename it.")
         if isinstance(error, ShapeError | RangeError | KindError) and specs:
