@@ -76,7 +76,7 @@ class Backend:
         """A shortcut for more calls like `feed`, whose outputs `build` nests, if it has one."""
         return None
 
-    def is_embedded(self) -> bool:
+    def is_embedded(self, arguments: Any) -> bool:
         """Whether the caller is building or recording a program of the back end's framework."""
         return False
 

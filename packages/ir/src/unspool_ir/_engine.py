@@ -189,7 +189,7 @@ class Engine:
         return None if state is None else visible(state, call.traced), result
 
     def call(self, xs: Sequence[Any], keywords: Mapping[str, Any]) -> Any:
-        if self.backend.is_embedded():
+        if self.backend.is_embedded((xs, keywords)):
             return self.backend.embed(self, xs, keywords, None, False)[1]
         if not self.layout.stateful:
             call = self.prepare(xs, keywords, None, stateful=False)

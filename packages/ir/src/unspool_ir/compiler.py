@@ -69,7 +69,7 @@ from unspool_ir._signal import (
 from unspool_ir._source import Line, Source, calling_line
 from unspool_ir._specialise import specialise, without_gradient_marks
 from unspool_ir._state import as_state, fitted_state, state_specs, visible, with_rows_reset
-from unspool_ir._trace import COUNTERS, Traced, trace, traces_of
+from unspool_ir._trace import COUNTERS, Interface, Traced, trace, traces_of
 from unspool_ir._tree import Tree, flatten
 
 __all__ = [
@@ -90,6 +90,7 @@ __all__ = [
     "Feed",
     "Foreign",
     "Graph",
+    "Interface",
     "Kind",
     "Layout",
     "Line",

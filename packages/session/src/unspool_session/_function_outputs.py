@@ -9,7 +9,7 @@ from unspool_ir import KindError
 from unspool_session._function_inputs import in_graph
 from unspool_session._private import indexed_slices_value
 
-FRESH_OUTPUT_OPS: set[str] = set()
+FRESH_OUTPUT_OPS = {"UnspoolKernel"}
 """Types of op that give each output new memory on every run, so that it needs no copy."""
 
 

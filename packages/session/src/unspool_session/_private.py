@@ -1,12 +1,24 @@
 """Every use that this package makes of TensorFlow's private interface."""
 
 from collections.abc import Sequence
+from pathlib import Path
 from typing import Any
 
+import numpy as np
+import tensorflow as tf
 from tensorflow.core.protobuf import config_pb2
+from tensorflow.python import pywrap_tfe
 from tensorflow.python.client import pywrap_tf_session
-from tensorflow.python.framework import auto_control_deps_utils, indexed_slices
+from tensorflow.python.eager import context, execute
+from tensorflow.python.framework import (
+    auto_control_deps_utils,
+    indexed_slices,
+    op_def_registry,
+    ops,
+)
+from tensorflow.python.ops import control_flow_util
 
+_no_tape = pywrap_tfe.TFE_Py_TapeSetIsEmpty
 _run_callable = pywrap_tf_session.TF_SessionRunCallable
 
 
@@ -62,3 +74,49 @@ def writes_a_resource(op: Any) -> bool:
 def indexed_slices_value(values: Any, indices: Any, dense_shape: Any = None) -> Any:
     """The named tuple in which a session returns `tf.IndexedSlices`."""
     return indexed_slices.IndexedSlicesValue(values, indices, dense_shape)
+
+
+def is_inside_xla() -> bool:
+    """Whether the graph being built will be compiled by XLA."""
+    return bool(control_flow_util.GraphOrParentsInXlaContext(tf.compat.v1.get_default_graph()))
+
+
+def is_recording() -> bool:
+    """Whether a `GradientTape` is recording on this thread."""
+    return not _no_tape()
+
+
+def c_libraries() -> list[str]:
+    """The loaded libraries that may export TensorFlow's C interface."""
+    folder = Path(tf.sysconfig.get_lib())
+    return sorted(map(str, folder.glob("libtensorflow_*")), reverse=True)
+
+
+class FunctionCall:
+    """Calls a concrete function of flat tensors on arrays, without `tf.function`'s dispatch."""
+
+    def __init__(self, concrete: Any) -> None:
+        self._concrete = concrete  # It owns the function that is called by name.
+        self._name = concrete.name.decode()
+        self._captured = list(concrete.captured_inputs)
+        self._count = len(concrete.outputs)
+        self._context = context.context()
+        options = self._context.function_call_options.as_attrs()
+        self._attrs = tuple(item for pair in options.items() for item in pair)
+
+    def __call__(self, arrays: Sequence[Any]) -> list[Any]:
+        """Runs once. `arrays` must have the exact dtypes; their shapes are not checked."""
+        device = self._context.device_name
+        inputs = [ops.EagerTensor(array, device) for array in arrays] + self._captured
+        results = execute.quick_execute(self._name, self._count, inputs, self._attrs, self._context)
+        return [np.array(tensor._numpy()) for tensor in results]
+
+
+def forget_strategy(optimizer: Any) -> None:
+    """Makes a Keras optimizer act as if it had been made in the current scope."""
+    optimizer._distribution_strategy = tf.distribute.get_strategy()
+
+
+def op_definition(op_type: str) -> Any:
+    """The `OpDef` of a registered op."""
+    return op_def_registry.get(op_type)

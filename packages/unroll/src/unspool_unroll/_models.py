@@ -56,7 +56,7 @@ class _Recurrent(Model):
     def apply(self, state: Mapping[str, Any] | None, *xs: Any, **keywords: Any) -> tuple[Any, Any]:
         """The pure form of a call: `(state, *xs) -> (state, y)`. None is the initial state."""
         engine = self._engine
-        if engine.backend.is_embedded():
+        if engine.backend.is_embedded((state, xs, keywords)):
             return engine.backend.embed(engine, xs, keywords, state, True)  # type: ignore[no-any-return]
         start = None if state is None else as_state(state)
         return engine.forward(engine.prepare(xs, keywords, start, stateful=True))

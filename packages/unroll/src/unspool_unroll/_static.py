@@ -133,7 +133,9 @@ class _Copies:
         if node.op == "input":
             return self.inputs[k][node.attrs["position"]]
         if node.op == "step":
-            return constant(self.steps - 1 - k, "int") if node.attrs["reverse"] else count + k
+            return (
+                constant(self.steps - 1 - k, "int") if node.attrs["reverse"] else ir.add(count, k)
+            )
         if node.op == "sequence":
             return self.state["sequence"]
         if node.op == "offset":

@@ -69,7 +69,7 @@ class Learner:
         self.backend = backend
         self._measures = measures_of(loss, metrics)
         self._replicas = replicas_of(strategy)
-        self.optimizer = (
+        self.optimizer: Any = (
             None if optimizer is None else outside_scope(lambda: optimizer_of(optimizer))
         )
         self._weights = Weights() if optimizer is None else weights_of(self.optimizer)
@@ -153,7 +153,8 @@ class Learner:
                 "tf.function, or differentiate a us.tf model with tf.GradientTape"
             )
         engine = self.engine
-        state, stateful = None, engine.layout.stateful
+        state: State | None = None
+        stateful = engine.layout.stateful
         if "state" in keywords and engine.layout.recurrent:
             keywords, stateful = dict(keywords), True
             state = None if (given := keywords.pop("state")) is None else as_state(given)
@@ -206,7 +207,9 @@ class Learner:
 
     def _program(self, prepared: Prepared, *, learns: bool) -> Program:
         (_, training, feed), _, objective = prepared
-        sizes = (feed.rows, feed.steps) if self.backend.name == "xla" else None
+        # XLA compiles for one shape, and the collective that sums the state carries one shape.
+        is_xla, sums_state = self.backend.name == "xla", self._replicas and feed.state
+        sizes = (feed.rows if is_xla or sums_state else None, feed.steps if is_xla else None)
         absent = (feed.mask is None, feed.reset is None, feed.state is None)
         trainable = tuple(param.trainable for param in objective.graph.params) if learns else None
         key = (objective, trainable, training, absent, sizes)

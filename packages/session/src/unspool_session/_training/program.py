@@ -146,7 +146,7 @@ class Program:
     # Running
 
     def __call__(self, feed: Feed) -> tuple[list[float], State | None] | None:
-        """The terms and the next state; or None, with nothing changed, if something is not finite."""
+        """The terms and the next state; or None, with no change, if something is not finite."""
         for weight in self._read:
             weight.load()
         try:

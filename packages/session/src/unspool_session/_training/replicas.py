@@ -12,11 +12,12 @@ import numpy as np
 import tensorflow as tf
 
 from unspool_ir import KindError
-from unspool_ir.compiler import Array, Feed, Graph, Rate
+from unspool_ir.compiler import Feed, Graph, Rate
 
 Result = TypeVar("Result")
 Lowered = tuple[Sequence[Any], Any]
 
+_BLOCK = 1 << 16  # A collective must carry the same shape each time it runs.
 _SUPPORTED = (
     tf.distribute.MirroredStrategy,
     tf.distribute.MultiWorkerMirroredStrategy,
@@ -25,7 +26,7 @@ _SUPPORTED = (
 
 
 def outside_scope(function: Callable[[], Result]) -> Result:
-    """Calls `function` outside any `strategy.scope()`, which would mirror the variables it makes."""
+    """Calls `function` outside any `strategy.scope()`, which would mirror its variables."""
     if not tf.distribute.has_strategy():
         return function()
     with ThreadPoolExecutor(1) as other_thread:  # A scope belongs to its thread.
@@ -49,20 +50,25 @@ class Replicas:
         self._has_workers = strategy.num_replicas_in_sync > len(strategy.extended.worker_devices)
         self.is_chief = not self._has_workers or bool(strategy.extended.should_checkpoint)
         self._sum_words = tf.function(
-            self._summed_words, input_signature=[tf.TensorSpec([None], tf.int64)], autograph=False
+            self._summed_words,
+            input_signature=[tf.TensorSpec([_BLOCK // 8], tf.int64)],
+            autograph=False,
         )
 
     def from_chief(self, data: bytes) -> bytes:
         """The chief's `data`, on every worker. All workers must call this together."""
         if not self._has_workers:
             return data
-        size = int(self._words_of_chief(np.array([len(data)], np.int64))[0])
-        padded = data[:size].ljust(8 * (size // 8 + 1), b"\0")
-        return self._words_of_chief(np.frombuffer(padded, np.int64)).tobytes()[:size]
+        message = len(data).to_bytes(8) + data if self.is_chief else b""
+        received = bytearray(self._block_of_chief(message[:_BLOCK]))
+        end = 8 + int.from_bytes(received[:8])
+        for start in range(_BLOCK, end, _BLOCK):
+            received += self._block_of_chief(message[start : start + _BLOCK])
+        return bytes(received[8:end])
 
-    def _words_of_chief(self, words: Array) -> Array:
-        own = words if self.is_chief else np.zeros_like(words)
-        return np.asarray(outside_scope(lambda: self._sum_words(own)))
+    def _block_of_chief(self, block: bytes) -> bytes:
+        words = np.frombuffer(block.ljust(_BLOCK, b"\0"), np.int64)
+        return np.asarray(outside_scope(lambda: self._sum_words(words))).tobytes()
 
     def _summed_words(self, words: Any) -> Any:
         numbers: list[int] = []

@@ -108,7 +108,7 @@ def _weight(weight: Any, call: Call, timed: bool) -> tuple[Array, Spec]:
 
 
 def count_of(rate: Rate, feed: Feed, targets: Targets) -> float:
-    """What a loss of this rate is divided by: its steps or sequences, or the sum of their weights."""
+    """What a loss of this rate is divided by: its steps, its sequences or their weights."""
     weight = targets.signature.weight
     if weight is None and rate is Rate.STEP:
         return float(feed.rows * feed.steps if feed.mask is None else np.count_nonzero(feed.mask))

@@ -13,7 +13,7 @@ from unspool_session import _private
 
 
 class Weight:
-    """One `Param`'s variable. After a step it holds the latest value, until someone sets another."""
+    """One `Param`'s variable. After a step it holds the latest value, until another is set."""
 
     def __init__(self, param: Param, name: str) -> None:
         self.param = param

@@ -1,0 +1,229 @@
+"""The C of one fused block: a loop nest whose innermost axis runs along vectors.
+
+That axis is the domain's last. A block of scalars has none, and runs its vectors across rows.
+"""
+
+import math
+
+from unspool_ir.compiler import Kind, Node, Rate
+from unspool_native._fuse import Block
+from unspool_native._memory import VECTOR, History, Home, View, row_major
+from unspool_native._syntax import (
+    ELEMENT,
+    SUFFIX,
+    VECTOR_TYPE,
+    comment,
+    first_row,
+    indented,
+    linear,
+    splat,
+)
+from unspool_native._tasks import Task, is_pass
+
+_OPERATORS = {
+    "add": "{0} + {1}",
+    "subtract": "{0} - {1}",
+    "multiply": "{0} * {1}",
+    "divide": "{0} / {1}",
+    "negative": "-{0}",
+    "less": "{0} < {1}",
+    "less_equal": "{0} <= {1}",
+    "equal": "{0} == {1}",
+    "not_equal": "{0} != {1}",
+    "logical_and": "{0} & {1}",
+    "logical_or": "{0} | {1}",
+    "logical_not": "~{0}",
+}
+_ON_INTEGERS = {
+    "less": "less_int({0}, {1})",
+    "less_equal": "~less_int({1}, {0})",
+    "equal": "equal_int({0}, {1})",
+    "not_equal": "~equal_int({0}, {1})",
+}
+_CASTS = {
+    ("bool", "float"): "bool_to_real({0})",
+    ("bool", "int"): "bool_to_int({0})",
+    ("int", "float"): "convert({0}, vreal)",
+    ("int", "bool"): "~equal_int({0}, splat_int(0))",
+    ("float", "int"): "real_to_int({0})",
+    ("float", "bool"): "{0} != 0",
+}
+# Any other op is the function v_<op> of functions.h, which takes the number of lanes unless here.
+_WHOLE_VECTORS = {
+    "maximum",
+    "minimum",
+    "abs",
+    "sign",
+    "relu",
+    "sqrt",
+    "floor",
+    "ceil",
+    "round",
+    "mix",
+}
+_IDENTITIES = {
+    "float": {"add": 0, "multiply": 1, "maximum": -math.inf, "minimum": math.inf},
+    "int": {"add": 0, "multiply": 1, "maximum": -(2**63), "minimum": 2**63 - 1},
+}
+
+
+class BlockWriter:
+    """Writes one block.
+
+    Args:
+        sites: The nodes that can fail at run time; this adds to it.
+        guards_sums: Whether the block may be replayed, when it must add to no sum over time.
+    """
+
+    def __init__(self, block: Block, sites: list[Node], guards_sums: bool) -> None:
+        self._domain = block[0].domain or ()
+        self._sites, self._guards_sums = sites, guards_sums and is_pass(block[0].section)
+        self._axes = [*(f"j{axis}" for axis in range(len(self._domain) - 1)), "i"][
+            : len(self._domain)
+        ]
+        self._has_tail = not self._domain or self._domain[-1] % VECTOR != 0
+        self._n = "n" if self._has_tail else "LANES"
+        self._pointers: dict[str, str] = {}
+        self._values: dict[View, str] = {}
+        self._before: list[str] = []
+        self._body: list[str] = []
+        self._after: list[str] = []
+        shown = None
+        for task in block:
+            if (equation := comment(task.node)) not in (shown, None):
+                self._body.append(shown := str(equation))
+            self._write(task)
+
+    def lines(self) -> list[str]:
+        size, index = (self._domain[-1], "i") if self._domain else ("at.rows", "r")
+        count = [f"const int n = lanes_left({size} - {index});"] if self._has_tail else []
+        vectors = f"for (int64_t {index} = 0; {index} < {size}; {index} += LANES) {{"
+        nest = [*self._before, vectors, *indented(count + self._body), "}", *self._after]
+        outer = (
+            [("r", "at.rows"), *zip(self._axes[:-1], map(str, self._domain))]
+            if self._domain
+            else []
+        )
+        for name, end in reversed(outer):
+            nest = [f"for (int64_t {name} = 0; {name} < {end}; {name}++) {{", *indented(nest), "}"]
+        return [*self._pointers.values(), *nest]
+
+    # Memory
+
+    def _address(self, view: View) -> tuple[str, int]:
+        """Where the current vector starts, and how far apart its lanes are."""
+        buffer = view.buffer
+        name = buffer.name + (
+            f"_{'back' if view.by < 0 else 'ahead'}{abs(view.by)}" if view.by else ""
+        )
+        name = f"p{name[1:]}"
+        self._pointers[name] = (
+            f"{ELEMENT[buffer.dtype]} *const {name} = {first_row(buffer, view.by)};"
+        )
+        terms = [("r", buffer.stride), ("", view.offset), *zip(self._axes, view.strides)]
+        return name + linear(*terms), view.strides[-1] if self._domain else buffer.stride
+
+    def _fetch(self, view: View) -> str:
+        suffix = SUFFIX[view.buffer.dtype]
+        place, stride = self._address(view)
+        if stride == 0:
+            return f"splat{suffix}(*({place}))"
+        if stride != 1:
+            return f"gather{suffix}({place}, {stride}, {self._n})"
+        is_exact = view.buffer.home is Home.INPUT and self._has_tail
+        return f"load_part{suffix}({place}, n)" if is_exact else f"load{suffix}({place})"
+
+    def _read(self, view: View) -> str:
+        if view.buffer.home is Home.LITERAL:
+            return splat(view.buffer.key, view.buffer.dtype)
+        return self._values.get(view) or self._fetch(view)
+
+    def _has_room(self, view: View) -> bool:
+        """Whether a whole vector may be stored where only `n` lanes matter."""
+        buffer = view.buffer
+        if self._domain:
+            return buffer.is_vector and view.size == buffer.size and buffer.room % VECTOR == 0
+        is_past = isinstance(buffer, History) and buffer.is_past
+        return is_past or (buffer.home is Home.ROWS and buffer.rate is Rate.STEP)
+
+    def _store(self, view: View, value: str) -> str:
+        suffix = SUFFIX[view.buffer.dtype]
+        place, stride = self._address(view)
+        if stride != 1:
+            return f"scatter{suffix}({place}, {stride}, {value}, {self._n});"
+        if self._has_tail and not self._has_room(view):
+            return f"store_part{suffix}({place}, {value}, n);"
+        return f"store{suffix}({place}, {value});"
+
+    # Statements
+
+    def _write(self, task: Task) -> None:
+        target = task.target
+        assert target is not None
+        if task.combine:
+            self._reduce(task, target, self._read(task.reads[0]))
+            return
+        value = self._expression(task, target.buffer.dtype)
+        if (
+            task.op != "copy"
+            or target.buffer.home is Home.REGISTER
+            or target.size == target.buffer.size
+        ):
+            name = target.buffer.name + ("_new" if "overwrites" in task.settings else "")
+            self._body.append(f"const {VECTOR_TYPE[target.buffer.dtype]} {name} = {value};")
+            value = self._values[target] = name
+        if target.buffer.home is not Home.REGISTER:
+            self._body.append(self._store(target, value))
+
+    def _expression(self, task: Task, result: Kind) -> str:
+        op, kind = task.op, task.reads[-1].buffer.dtype
+        if op == "uniform" and self._domain:
+            first = linear(*zip(self._axes, row_major(self._domain)))[3:]
+            return f"uniform_elements({self._read(task.reads[0])}[0], {first})"
+        args = [self._read(view) for view in task.reads]
+        if op == "copy":
+            return args[0]
+        if op == "uniform":
+            return f"uniform_scalars({args[0]})"
+        if op == "cast":
+            return _CASTS[kind, result].format(*args)
+        if op == "where":
+            return f"pick{SUFFIX[kind]}({', '.join(args)})"
+        if op == "checked":
+            self._sites.append(task.node)
+            return f"v_checked(tile, {len(self._sites) - 1}, {args[0]}, {int(task.node.attrs['size'])}, {self._n})"
+        if op in _OPERATORS:
+            return (_OPERATORS | _ON_INTEGERS if kind == "int" else _OPERATORS)[op].format(*args)
+        return (
+            f"v_{op}{SUFFIX[kind]}({', '.join(args if op in _WHOLE_VECTORS else [*args, self._n])})"
+        )
+
+    def _reduce(self, task: Task, target: View, value: str) -> None:
+        buffer = target.buffer
+        suffix, vector = SUFFIX[buffer.dtype], VECTOR_TYPE[buffer.dtype]
+        join = f"v_{task.combine}{suffix}"
+        is_running_sum = task.node.op.startswith(("total", "time_"))
+        guard = "if (!tile->is_replay) " if is_running_sum and self._guards_sums else ""
+        if len(task.reads) == 2:
+            lost = task.reads[1]
+            steps = [
+                f"const vreal before = {self._fetch(target)}, term = {value} + {self._fetch(lost)};",
+                self._store(target, "before + term"),
+                self._store(lost, "rounding_lost(before, term, before + term)"),
+            ]
+            self._body += [guard + "{", *indented(steps), "}"]
+        elif (self._domain and target.strides[-1]) or (not self._domain and buffer.stride):
+            joined = f"{join}({self._fetch(target)}, {value})"
+            if not is_running_sum:
+                joined = f"{self._axes[target.strides.index(0)]} == 0 ? {value} : {joined}"
+            self._body.append(guard + self._store(target, joined))
+        else:
+            identity = splat(_IDENTITIES[buffer.dtype][task.combine], buffer.dtype)
+            if self._has_tail:
+                value = f"pick{suffix}(first_lanes(n), {value}, {identity})"
+            self._before.append(f"{vector} {buffer.name} = {identity};")
+            self._body.append(f"{buffer.name} = {join}({buffer.name}, {value});")
+            result = f"across_{task.combine}{suffix}({buffer.name})"
+            self._after.append(
+                f"{guard}*({self._address(target)[0]}) {'+=' if is_running_sum else '='} {result};"
+            )

@@ -1,0 +1,90 @@
+"""Compiled kernels, and the runtime that they call, loaded into this process."""
+
+import ctypes
+import os
+import threading
+from concurrent.futures import ThreadPoolExecutor
+from dataclasses import dataclass
+from typing import Any
+
+from unspool_ir import BackendError
+from unspool_ir.compiler import Graph
+from unspool_native._source import Program, generate
+from unspool_native._toolchain import Toolchain, build, digest_of, toolchain
+
+_RUNTIME_FILES = ("arena", "pool", "sequences", "transfer", "passes", "driver", "tensorflow_op")
+_RUNTIME = "".join(f'#include "{name}.c"\n' for name in _RUNTIME_FILES)
+
+# Libraries are never unloaded: a TensorFlow graph may hold a kernel for as long as it likes.
+_LOADED: dict[str, Any] = {}
+_ENROLLED: set[int] = set()
+_LOCK = threading.RLock()
+
+
+@dataclass(frozen=True)
+class Kernel:
+    """A loaded program.
+
+    Attributes:
+        address: Of its `Kernel` structure, for `unspool_run`.
+        digest: The number by which the TensorFlow op finds it.
+    """
+
+    program: Program
+    address: int
+    digest: int
+
+
+def _load(tools: Toolchain, sources: dict[str, str], shared: set[str]) -> None:
+    """Builds the libraries that are not loaded yet, side by side, and loads them in order."""
+    missing = {key: source for key, source in sources.items() if key not in _LOADED}
+    if not missing:
+        return
+    with ThreadPoolExecutor(len(missing)) as pool:
+        paths = list(pool.map(lambda source: build(tools, source), missing.values()))
+    for (key, source), path in zip(missing.items(), paths):
+        mode = os.RTLD_NOW | (os.RTLD_GLOBAL if key in shared else os.RTLD_LOCAL)
+        try:
+            _LOADED[key] = ctypes.CDLL(str(path), mode)
+        except OSError:  # Perhaps the cache is on a file system that runs no code.
+            try:
+                _LOADED[key] = ctypes.CDLL(str(build(tools, source, shared_cache=False)), mode)
+            except OSError as error:
+                raise BackendError(f"a compiled kernel cannot be loaded: {error}") from error
+
+
+def load_runtime() -> Any:
+    """The runtime library. Raises `BackendError` if there is no working compiler."""
+    tools = toolchain()
+    with _LOCK:
+        if "runtime" not in _LOADED:
+            # Nearly every kernel needs the products, and a second core builds them for free.
+            sources = {"runtime": _RUNTIME, "products4": _typed("products", 4)}
+            _load(tools, sources, set(sources))
+            runtime = _LOADED["runtime"]
+            runtime.unspool_run.argtypes = [ctypes.c_void_p, ctypes.c_void_p]
+            runtime.unspool_enrol.argtypes = [ctypes.c_int64, ctypes.c_void_p]
+            runtime.unspool_free_arena.argtypes = [ctypes.c_void_p]
+            runtime.unspool_new_arena.restype = ctypes.c_void_p
+            runtime.unspool_enrol.restype = runtime.unspool_register_op.restype = ctypes.c_bool
+    return _LOADED["runtime"]
+
+
+def _typed(library: str, real_bytes: int) -> str:
+    return f'#define REAL_BYTES {real_bytes}\n#include "{library}.c"\n'
+
+
+def compile_kernel(graph: Graph, *, stateful: bool, checkpointing: bool = False) -> Kernel:
+    """The kernel for `graph`, which serves any batch, length, mask and resets."""
+    runtime, tools = load_runtime(), toolchain()
+    program = generate(graph, stateful=stateful, checkpointing=checkpointing)
+    size = graph.numpy_dtype("float").itemsize
+    libraries = {f"{name}{size}": _typed(name, size) for name in sorted(program.needs)}
+    name = digest_of(tools, program.source)
+    with _LOCK:
+        _load(tools, {**libraries, name: program.source}, set(libraries))
+        address = ctypes.addressof(ctypes.c_char.in_dll(_LOADED[name], "unspool_kernel"))
+        digest = int(name[:15], 16)
+        if digest not in _ENROLLED and runtime.unspool_enrol(digest, address):
+            _ENROLLED.add(digest)
+    return Kernel(program, address, digest)

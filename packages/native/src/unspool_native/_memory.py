@@ -1,0 +1,139 @@
+"""Where values live in a kernel, and strided views of them."""
+
+from __future__ import annotations
+
+import enum
+import math
+from dataclasses import dataclass
+from typing import Any, NamedTuple
+
+from unspool_ir.compiler import Kind, Node, Rate, Shape
+
+VECTOR = 16
+"""The most lanes that a vector has on any processor. Rows are padded to it."""
+
+
+class Home(enum.Enum):
+    LITERAL = "a number in the code"
+    INPUT = "an array of the caller's, which must not be read past its end"
+    REGISTER = "nowhere: it is used only in the block that computes it"
+    SHARED = "one copy for the call"
+    TOTAL = "one sum for each thread"
+    ROWS = "one row for each sequence of a tile, overwritten at each step if it is per-step"
+    CHUNK = "the lanes of the current chunk of steps"
+    TAPE = "all lanes, for a later pass"
+    HISTORY = "the steps that offsets read"
+
+
+@dataclass(eq=False)
+class Buffer:
+    """The storage of one value, in row-major order.
+
+    Attributes:
+        key: Its number among the inputs or the stores, or the number that a literal is.
+    """
+
+    name: str
+    shape: Shape
+    dtype: Kind
+    rate: Rate
+    home: Home | None = None
+    key: Any = None
+
+    @property
+    def size(self) -> int:
+        return math.prod(self.shape)
+
+    @property
+    def is_vector(self) -> bool:
+        return self.size > 1 and self.size == self.shape[-1]
+
+    @property
+    def stride(self) -> int:
+        """The elements from one row to the next."""
+        return 0 if self.rate is Rate.SHARED else self.room
+
+    @property
+    def room(self) -> int:
+        """The elements that one row may be written to."""
+        is_long_lived = self.home is Home.TAPE or (isinstance(self, History) and self.is_whole)
+        if not self.is_vector or self.home is Home.INPUT or (is_long_lived and self.size <= 8):
+            return self.size
+        padded = -(-self.size // VECTOR) * VECTOR
+        # Rows a multiple of 1 KiB apart would compete for the same few cache sets.
+        return padded + VECTOR if padded % 256 == 0 else padded
+
+    def whole(self) -> View:
+        return View(self, self.shape, row_major(self.shape))
+
+
+@dataclass(eq=False)
+class History(Buffer):
+    """A signal with what lies outside the sequence written around it, so offsets are views."""
+
+    depth: int = 0
+    is_past: bool = True
+    is_whole: bool = False  # A later pass reads it, so it is no ring.
+    spans_chunk: bool = False  # A later loop over the same chunk reads it.
+    section: int = 0
+
+
+def row_major(shape: Shape) -> Shape:
+    return tuple(math.prod(shape[axis + 1 :]) for axis in range(len(shape)))
+
+
+class View(NamedTuple):
+    """Elements of a buffer: within each row, `offset + sum(index * strides)`, at step `t + by`."""
+
+    buffer: Buffer
+    shape: Shape
+    strides: Shape
+    offset: int = 0
+    by: int = 0
+
+    @property
+    def size(self) -> int:
+        return math.prod(self.shape)
+
+    def squeezed(self) -> View:
+        axes = [axis for axis, size in enumerate(self.shape) if size != 1]
+        return self.transposed(tuple(axes))
+
+    def transposed(self, axes: Shape) -> View:
+        shape, strides = (tuple(side[axis] for axis in axes) for side in (self.shape, self.strides))
+        return self._replace(shape=shape, strides=strides)
+
+    def broadcast(self, shape: Shape) -> View:
+        own = [0 if size == 1 else stride for size, stride in zip(self.shape, self.strides)]
+        return self._replace(shape=shape, strides=(*[0] * (len(shape) - len(own)), *own))
+
+    def sliced(self, start: Shape, step: Shape, shape: Shape) -> View:
+        offset = self.offset + sum(a * stride for a, stride in zip(start, self.strides))
+        strides = tuple(a * stride for a, stride in zip(step, self.strides))
+        return self._replace(shape=shape, strides=strides, offset=offset)
+
+    @property
+    def is_contiguous(self) -> bool:
+        squeezed = self.squeezed()
+        return squeezed.strides == row_major(squeezed.shape)
+
+    def reshaped(self, shape: Shape) -> View | None:
+        """The same elements in another shape, unless that needs a copy."""
+        squeezed = self.squeezed()
+        if squeezed.shape == tuple(size for size in shape if size != 1):
+            remaining = iter(squeezed.strides)
+            strides = tuple(0 if size == 1 else next(remaining) for size in shape)
+            return self._replace(shape=shape, strides=strides)
+        return self._replace(shape=shape, strides=row_major(shape)) if self.is_contiguous else None
+
+    def through(self, node: Node) -> View | None:
+        """The result of one of the ops in `VIEWS`."""
+        if node.op == "reshape":
+            return self.reshaped(node.shape)
+        if node.op == "transpose":
+            return self.transposed(node.attrs["axes"])
+        return self.sliced(**node.attrs) if node.op == "slice" else self.broadcast(node.shape)
+
+
+VIEWS = frozenset({"reshape", "transpose", "slice", "broadcast_to", "spread"})
+"""The ops that compute nothing."""

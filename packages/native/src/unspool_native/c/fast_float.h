@@ -1,0 +1,104 @@
+// Vectorised float32 functions. NaN and infinity behave as in NumPy; denormals count as zero.
+// The polynomials are minimax fits on the stated ranges. docs/performance.md gives the errors.
+
+#define ROUNDER 0x1.8p23f  // Adding it rounds to a whole number, which lands in the low bits.
+
+INLINE vreal clamped(vreal x, float low, float high) {
+  return lower_of(splat(high), higher_of(splat(low), x));  // NaN passes through.
+}
+
+INLINE vreal power_of_two(vbool k) { return (vreal)((vbits)(k + 127) << 23); }
+
+// Splits exp(x) into 2^k (1 + p), with |x - k log 2| at most half of log 2, and returns p.
+INLINE vreal exp_parts(vreal x, vbool *k) {
+  vreal rounded = x * 1.44269504f + ROUNDER, whole = rounded - ROUNDER;
+  vreal r = x - whole * 0.693359375f + whole * 2.12194440e-4f;
+  *k = (vbool)rounded - (vbool)splat(ROUNDER);
+  vreal series = (r * 0.00139465305f + 0.00836663138f) * r + 0.0416662811f;
+  return ((series * r + 0.166665427f) * r + 0.5f) * (r * r) + r;
+}
+
+FUNCTION vreal v_exp(vreal x, int n) {
+  vbool k;
+  vreal p = exp_parts(clamped(x, -105, 89), &k);
+  return (p + 1) * power_of_two(k >> 1) * power_of_two(k - (k >> 1));  // 2^k alone may overflow.
+}
+
+// exp(x) - 1, for x between -87 and 88.
+INLINE vreal bounded_expm1(vreal x) {
+  vbool k;
+  vreal p = exp_parts(x, &k), scale = power_of_two(k);
+  return p * scale + (scale - 1);
+}
+
+FUNCTION vreal v_expm1(vreal x, int n) {
+  return pick(x > 20, v_exp(x, n), bounded_expm1(clamped(x, -20, 20)));
+}
+
+FUNCTION vreal v_tanh(vreal x, int n) {
+  vreal e = bounded_expm1(clamped(x + x, -20, 20));
+  return e / (e + 2);
+}
+
+FUNCTION vreal v_sigmoid(vreal x, int n) {
+  vbool k;
+  vreal p = exp_parts(clamped(-x, -20, 88), &k), scale = power_of_two(k);
+  return 1 / (p * scale + (scale + 1));  // At the upper bound this is denormal, hence zero.
+}
+
+FUNCTION vreal v_log(vreal x, int n) {
+  vbool k = ((vbool)x - (vbool)splat(0.70710678f)) >> 23;
+  vreal m = (vreal)((vbits)x - ((vbits)k << 23)), whole = convert(k, vreal);
+  vreal s = (m - 1) / (m + 1), z = s * s;  // log m = 2 artanh s
+  vreal series = (((z * (2.f / 9) + 2.f / 7) * z + 2.f / 5) * z + 2.f / 3) * z * s;
+  vreal result = whole * 0.693359375f + (series - whole * 2.12194440e-4f + (s + s));
+  result = pick(x < INF, result, x);
+  return pick(x <= 0, pick(x == 0, splat(-INF), splat(NOT_A_NUMBER)), result);
+}
+
+FUNCTION vreal v_log1p(vreal x, int n) {
+  vreal sum = x + 1, result = v_log(sum, n);
+  return pick(v_abs(result) < INF, result + (x - (sum - 1)) / sum, result);
+}
+
+FUNCTION vreal v_power(vreal a, vreal b, int n) {
+  vreal size = v_abs(a), result = v_exp(b * v_log(size, n), n);
+  vbool is_whole = v_floor(b) == b, is_odd = is_whole & (v_floor(b * 0.5f) != b * 0.5f);
+  result = pick((b == 0) | (a == 1) | ((size == 1) & is_whole), splat(1), result);
+  result = pick(is_odd, with_sign_of(a, result), result);
+  return pick((a < 0) & (size < INF) & ~is_whole, splat(NOT_A_NUMBER), result);
+}
+
+BY_LANE(large_sin, __builtin_sinf(x))
+BY_LANE(large_cos, __builtin_cosf(x))
+
+// sin(x + quarter pi / 2), for |x| below 4096, where three parts of pi are enough.
+INLINE vreal shifted_sin(vreal x, float quarter) {
+  vreal rounded = x * 0.318309886f + quarter / 2 + ROUNDER, turns = rounded - ROUNDER - quarter / 2;
+  vreal r = x - turns * 3.140625f - turns * 9.67502594e-4f - turns * 1.50995799e-7f, z = r * r;
+  vreal series = (z * -2.38871506e-8f + 2.75254127e-6f) * z - 1.98408717e-4f;
+  vreal result = ((series * z + 8.33333116e-3f) * z - 0.166666666f) * z * r + r;
+  return (vreal)((vbits)result ^ ((vbits)rounded << 31));
+}
+
+INLINE bool is_moderate(vreal x, int n) {
+  return across_add(pick(first_lanes(n), v_abs(x), splat(0))) < 4096;
+}
+
+FUNCTION vreal v_sin(vreal x, int n) { return is_moderate(x, n) ? shifted_sin(x, 0) : large_sin(x, n); }
+FUNCTION vreal v_cos(vreal x, int n) { return is_moderate(x, n) ? shifted_sin(x, 1) : large_cos(x, n); }
+
+FUNCTION vreal v_erfc(vreal x, int n) {
+  vreal u = 1 / (1 + v_abs(x) * 0.5f);
+  vreal series = (((u * 0.143675876f - 0.674192339f) * u + 1.14168561f) * u - 0.677138619f) * u;
+  series = (((series - 0.0951749005f) * u + 0.00860026338f) * u + 0.032341741f) * u;
+  series = ((series + 0.387057107f) * u + 0.998591676f) * u - 1.26544637f;
+  vreal tail = u * v_exp(series - x * x, n);
+  return pick(x < 0, 2 - tail, tail);
+}
+
+FUNCTION vreal v_erf(vreal x, int n) {
+  vreal z = x * x, series = (z * 7.88912278e-5f - 8.02084225e-4f) * z + 5.18953545e-3f;
+  series = (((series * z - 0.0268544446f) * z + 0.112836002f) * z - 0.376126271f) * z + 1.12837917f;
+  return pick(z < 1, x * series, with_sign_of(x, 1 - v_erfc(v_abs(x), n)));
+}

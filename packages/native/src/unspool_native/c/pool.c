@@ -1,0 +1,140 @@
+// The threads that kernels share. The caller takes any part that no helper has claimed, so a
+// busy machine or a second caller costs speed and never a wait. Parts fix the results, not threads.
+#define _GNU_SOURCE
+#include <pthread.h>
+#include <sched.h>
+#include <signal.h>
+#include <stdatomic.h>
+#include <string.h>
+#include <time.h>
+
+#include "runtime.h"
+
+// A helper stays awake this long for the next job, but gives way to any thread that has work.
+enum { WAKEFUL_NANOSECONDS = 400000, SPINS_BETWEEN_YIELDS = 64 };
+
+static struct {
+  atomic_bool is_taken;
+  Job *job;
+  void *context;
+  int parts, helpers;
+  ALIGNED atomic_int unfinished;
+  ALIGNED atomic_int sleepers;
+  struct {
+    ALIGNED atomic_bool is_open;
+  } part[MOST_THREADS];
+} pool;
+
+static pthread_mutex_t bedroom = PTHREAD_MUTEX_INITIALIZER;
+static pthread_cond_t alarm_clock = PTHREAD_COND_INITIALIZER;
+
+#if defined(__x86_64__)
+INLINE uint64_t float_mode(void) { return __builtin_ia32_stmxcsr(); }
+void restore_float_mode(uint64_t mode) { __builtin_ia32_ldmxcsr((unsigned)mode); }
+INLINE void relax(void) { __builtin_ia32_pause(); }
+#define FLUSH_BITS 0x8040
+#elif defined(__aarch64__)
+INLINE uint64_t float_mode(void) {
+  uint64_t mode;
+  __asm__ volatile("mrs %0, fpcr" : "=r"(mode));
+  return mode;
+}
+void restore_float_mode(uint64_t mode) { __asm__ volatile("msr fpcr, %0" : : "r"(mode)); }
+INLINE void relax(void) { __asm__ volatile("yield"); }
+#define FLUSH_BITS (1 << 24)
+#else
+INLINE uint64_t float_mode(void) { return 0; }
+void restore_float_mode(uint64_t mode) {}
+INLINE void relax(void) {}
+#define FLUSH_BITS 0
+#endif
+
+uint64_t flush_denormals(void) {
+  const uint64_t mode = float_mode();
+  restore_float_mode(mode | FLUSH_BITS);
+  return mode;
+}
+
+static int64_t nanoseconds(void) {
+  struct timespec now;
+  clock_gettime(CLOCK_MONOTONIC, &now);
+  return now.tv_sec * 1000000000 + now.tv_nsec;
+}
+
+static void run_if_open(int part) {
+  if (!atomic_exchange(&pool.part[part].is_open, false)) return;
+  pool.job(pool.context, part, pool.parts);
+  atomic_fetch_sub(&pool.unfinished, 1);
+}
+
+static void wait_for(atomic_bool *is_open) {
+  int64_t bedtime = 0;
+  for (int spins = 1; !atomic_load(is_open); spins++) {
+    relax();
+    if (spins % SPINS_BETWEEN_YIELDS) continue;
+    sched_yield();
+    if (!bedtime) bedtime = nanoseconds() + WAKEFUL_NANOSECONDS;
+    if (nanoseconds() < bedtime) continue;
+    pthread_mutex_lock(&bedroom);
+    atomic_fetch_add(&pool.sleepers, 1);
+    if (!atomic_load(is_open)) pthread_cond_wait(&alarm_clock, &bedroom);
+    atomic_fetch_sub(&pool.sleepers, 1);
+    pthread_mutex_unlock(&bedroom);
+    bedtime = 0;
+  }
+}
+
+static void *help(void *number) {
+  const int part = (int)(intptr_t)number;
+  flush_denormals();
+  for (;;) {
+    wait_for(&pool.part[part].is_open);
+    run_if_open(part);
+  }
+  return NULL;
+}
+
+// A forked child has none of the parent's threads.
+static void forget_helpers(void) {
+  memset(&pool, 0, sizeof pool);
+  pthread_mutex_init(&bedroom, NULL);
+  pthread_cond_init(&alarm_clock, NULL);
+}
+
+__attribute__((constructor)) static void watch_forks(void) {
+  pthread_atfork(NULL, NULL, forget_helpers);
+}
+
+static void hire(int helpers) {
+  sigset_t all, before;  // Signals such as Ctrl-C must reach the program's own threads.
+  sigfillset(&all);
+  pthread_sigmask(SIG_SETMASK, &all, &before);
+  for (pthread_t thread; pool.helpers < helpers; pool.helpers++) {
+    if (pthread_create(&thread, NULL, help, (void *)(intptr_t)(pool.helpers + 1))) break;
+    pthread_detach(thread);
+  }
+  pthread_sigmask(SIG_SETMASK, &before, NULL);
+}
+
+void unspool_share(Job *job, void *context, int parts) {
+  if (parts == 1 || atomic_exchange(&pool.is_taken, true)) {
+    for (int part = 0; part < parts; part++) job(context, part, parts);
+    return;
+  }
+  if (pool.helpers < parts - 1) hire(parts - 1);
+  pool.job = job, pool.context = context, pool.parts = parts;
+  atomic_store(&pool.unfinished, parts - 1);
+  for (int part = 1; part < parts; part++) atomic_store(&pool.part[part].is_open, true);
+  if (atomic_load(&pool.sleepers)) {
+    pthread_mutex_lock(&bedroom);
+    pthread_cond_broadcast(&alarm_clock);
+    pthread_mutex_unlock(&bedroom);
+  }
+  job(context, 0, parts);
+  for (int part = 1; part < parts; part++) run_if_open(part);
+  for (unsigned spins = 1; atomic_load(&pool.unfinished); spins++) {
+    relax();
+    if (spins % SPINS_BETWEEN_YIELDS == 0) sched_yield();
+  }
+  atomic_store(&pool.is_taken, false);
+}

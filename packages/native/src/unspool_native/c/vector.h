@@ -1,0 +1,168 @@
+// Vectors of the kernel's precision, in the extensions that GCC and Clang share.
+// Define REAL_BYTES as 4 or 8 first.
+#ifndef UNSPOOL_VECTOR_H
+#define UNSPOOL_VECTOR_H
+
+#include "kernel.h"
+
+#if defined(__AVX512F__)
+#define VECTOR_BYTES 64
+#elif defined(__AVX__)
+#define VECTOR_BYTES 32
+#else
+#define VECTOR_BYTES 16
+#endif
+
+#if REAL_BYTES == 4
+typedef float real;
+typedef int32_t word;
+#define LIBM(name) __builtin_##name##f
+#define TYPED(name) unspool_##name##_f32
+#else
+typedef double real;
+typedef int64_t word;
+#define LIBM(name) __builtin_##name
+#define TYPED(name) unspool_##name##_f64
+#endif
+
+enum { LANES = VECTOR_BYTES / REAL_BYTES };
+#define VECTOR_OF(type) type __attribute__((vector_size(LANES * sizeof(type))))
+typedef VECTOR_OF(real) vreal;
+typedef VECTOR_OF(int64_t) vint;
+typedef VECTOR_OF(word) vbool;  // All ones or all zeros; in memory, one byte.
+typedef VECTOR_OF(uint32_t) vbits;
+typedef VECTOR_OF(uint64_t) vwide;
+typedef VECTOR_OF(int8_t) vbyte;
+
+#define INF ((real)__builtin_inf())
+#define NOT_A_NUMBER ((real)__builtin_nan(""))
+#define convert(v, type) __builtin_convertvector(v, type)
+#define EACH_LANE for (int i = 0; i < LANES; i++)
+
+INLINE int lanes_left(int64_t count) { return count < LANES ? (int)count : LANES; }
+
+INLINE vbool lane_numbers(void) {
+  static const word numbers[16] = {0, 1, 2, 3, 4, 5, 6, 7, 8, 9, 10, 11, 12, 13, 14, 15};
+  vbool v;
+  __builtin_memcpy(&v, numbers, sizeof v);
+  return v;
+}
+
+INLINE vbool first_lanes(int n) { return lane_numbers() < n; }
+
+INLINE vreal splat(real x) { return x - (vreal){0}; }
+INLINE vint splat_int(int64_t x) { return x + (vint){0}; }
+INLINE vbool splat_bool(bool x) { return (vbool){0} - (word)x; }
+
+INLINE vreal pick(vbool c, vreal a, vreal b) { return (vreal)((c & (vbool)a) | (~c & (vbool)b)); }
+INLINE vbool pick_bool(vbool c, vbool a, vbool b) { return (c & a) | (~c & b); }
+INLINE vint pick_int(vbool c, vint a, vint b) { return b ^ (convert(c, vint) & (a ^ b)); }
+
+// load and store move whole vectors. The _part forms touch only n lanes, and gather and scatter
+// n lanes that are `stride` apart.
+#define ACCESS(suffix, element, vector, stored, to_vector, to_stored)                           \
+  INLINE vector load##suffix(const element *p) {                                                \
+    stored v;                                                                                   \
+    __builtin_memcpy(&v, p, sizeof v);                                                          \
+    return to_vector;                                                                           \
+  }                                                                                             \
+  INLINE void store##suffix(element *p, vector v) {                                             \
+    stored s = to_stored;                                                                       \
+    __builtin_memcpy(p, &s, sizeof s);                                                          \
+  }                                                                                             \
+  OUTLINED vector gather##suffix(const element *p, int64_t stride, int n) {                     \
+    element lanes[LANES] = {0};                                                                 \
+    for (int i = 0; i < n; i++) lanes[i] = p[i * stride];                                       \
+    return load##suffix(lanes);                                                                 \
+  }                                                                                             \
+  OUTLINED void scatter##suffix(element *p, int64_t stride, vector v, int n) {                  \
+    element lanes[LANES];                                                                       \
+    store##suffix(lanes, v);                                                                    \
+    for (int i = 0; i < n; i++) p[i * stride] = lanes[i];                                       \
+  }
+
+#define PARTIAL_ACCESS(suffix, element, vector)                                                 \
+  INLINE vector load_part##suffix(const element *p, int n) {                                    \
+    return n == LANES ? load##suffix(p) : gather##suffix(p, 1, n);                              \
+  }                                                                                             \
+  INLINE void store_part##suffix(element *p, vector v, int n) {                                 \
+    if (n == LANES) store##suffix(p, v);                                                        \
+    else scatter##suffix(p, 1, v, n);                                                           \
+  }
+
+ACCESS(, real, vreal, vreal, v, v)
+ACCESS(_int, int64_t, vint, vint, v, v)
+ACCESS(_bool, uint8_t, vbool, vbyte, convert(v != 0, vbool), convert(-v, vbyte))
+PARTIAL_ACCESS(_int, int64_t, vint)
+PARTIAL_ACCESS(_bool, uint8_t, vbool)
+
+#if defined(__AVX512F__) && REAL_BYTES == 4
+INLINE vreal load_part(const real *p, int n) {
+  return __builtin_ia32_loadups512_mask(p, splat(0), (uint16_t)((1u << n) - 1));
+}
+INLINE void store_part(real *p, vreal v, int n) {
+  if (n == LANES) store(p, v);
+  else __builtin_ia32_storeups512_mask(p, v, (uint16_t)((1u << n) - 1));
+}
+#else
+PARTIAL_ACCESS(, real, vreal)
+#endif
+
+// `a < b ? a : b` and `a > b ? a : b`: if either is NaN, the result is b.
+#if defined(__AVX__) && REAL_BYTES == 4
+INLINE vreal lower_of(vreal a, vreal b) {
+  vreal result;
+  __asm__("vminps %2, %1, %0" : "=v"(result) : "v"(a), "v"(b));
+  return result;
+}
+INLINE vreal higher_of(vreal a, vreal b) {
+  vreal result;
+  __asm__("vmaxps %2, %1, %0" : "=v"(result) : "v"(a), "v"(b));
+  return result;
+}
+#else
+INLINE vreal lower_of(vreal a, vreal b) { return pick(a < b, a, b); }
+INLINE vreal higher_of(vreal a, vreal b) { return pick(a > b, a, b); }
+#endif
+
+// Each lane exchanged with the one `distance` away.
+INLINE vreal exchanged(vreal v, int distance) {
+#ifdef __clang__
+  vreal result;
+  _Pragma("unroll") EACH_LANE result[i] = v[i ^ distance];
+  return result;
+#else
+  return __builtin_shuffle(v, lane_numbers() ^ distance);
+#endif
+}
+
+// products.c: `c = a @ b`, or `c += a @ b`, with strides in elements.
+typedef struct {
+  int64_t rows, depth, columns;
+  const real *a;
+  int64_t a_row, a_step;
+  const real *b;
+  int64_t b_row;  // 0 if `b` comes from `pack`.
+  real *c;
+  int64_t c_row;
+  bool adds;
+} Product;
+
+#define multiply_matrices TYPED(multiply)
+#define pack TYPED(pack)
+#define add_at TYPED(add_at)
+EXPORTED void multiply_matrices(const Tile *, Product);
+// `packed` needs room for `depth` times `columns` rounded up to 16.
+EXPORTED void pack(const Tile *, int64_t depth, int64_t columns, const real *b, int64_t b_row,
+                   int64_t b_column, real *packed);
+EXPORTED void add_at(int64_t rows, Rows values, Rows index, int64_t size, Rows table);
+
+// linalg.c: each row holds one or more n by n matrices; `scratch` has room for one.
+#define solve TYPED(solve)
+#define log_det TYPED(log_det)
+#define cholesky TYPED(cholesky)
+EXPORTED bool solve(int64_t rows, int64_t n, Rows a, Rows b, Rows x, real *scratch);
+EXPORTED void log_det(int64_t rows, int64_t n, bool wants_sign, Rows a, Rows to, real *scratch);
+EXPORTED void cholesky(int64_t rows, int64_t n, Rows a, Rows lower);
+
+#endif

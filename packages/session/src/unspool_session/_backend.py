@@ -1,0 +1,196 @@
+"""`us.tf`: which lowering runs a model, and where."""
+
+import contextlib
+import functools
+import warnings
+from collections.abc import Callable, Sequence
+from typing import Any, Literal, TypeVar, overload
+
+import tensorflow
+
+from unspool_ir import ArgumentError, BackendError, FallbackWarning, KindError, Model, Net, Param
+from unspool_ir.compiler import Backend, Engine, Feed, Graph, Run, Stream, as_int, remade
+from unspool_native.compiler import DirectRun, DirectStream, load_runtime
+from unspool_session._embedding import Embedder
+from unspool_session._lowering import lower, placement
+from unspool_session._native_op import default_threads
+from unspool_session._plain import Lowered, Weights
+from unspool_session._private import is_recording
+from unspool_session._session_run import SessionRun
+from unspool_session._variables import weight_of
+from unspool_unroll.compiler import optimise
+
+AnyModel = TypeVar("AnyModel", bound=Model)
+BackendName = Literal["auto", "native", "xla", "graph"]
+
+
+@functools.cache
+def _warn_once(reason: str) -> None:
+    warnings.warn(
+        f"unspool uses its slower graph back end: {reason}", FallbackWarning, stacklevel=5
+    )
+
+
+def _device_type(device: str | None) -> str:
+    if device is None:
+        return "GPU" if tensorflow.config.get_visible_devices("GPU") else "CPU"
+    try:
+        kind = str(tensorflow.DeviceSpec.from_string(device).device_type).upper()
+    except (ValueError, AttributeError, TypeError):
+        kind = "NONE"
+    if kind == "NONE" or not tensorflow.config.get_visible_devices(kind):
+        visible = [found.name for found in tensorflow.config.get_visible_devices()]
+        raise ArgumentError(
+            f'there is no device {device!r}. Write one like "/CPU:0"; TensorFlow sees {visible}'
+        )
+    return kind
+
+
+def _choose(asked: str, device: str | None) -> tuple[str, str]:
+    """The back end, and the reason for it."""
+    if asked not in ("auto", "native", "xla", "graph"):
+        raise ArgumentError(f'backend must be "auto", "native", "xla" or "graph", not {asked!r}')
+    kind = _device_type(device)
+    if asked == "native":
+        if device is not None and kind != "CPU":
+            raise ArgumentError(f'the native back end runs on the CPU. For {device} use "xla"')
+        load_runtime()
+    if asked != "auto":
+        return asked, "it was asked for"
+    if kind != "CPU":
+        return "xla", f"the device is a {kind}"
+    try:
+        load_runtime()
+    except BackendError as error:
+        _warn_once(error.reason)
+        return "graph", error.reason
+    return "native", "the device is a CPU, and a C compiler works"
+
+
+class TensorFlowBackend(Backend):
+    """The programs of one `us.tf` model.
+
+    Attributes:
+        reason: Why `name` is what runs.
+    """
+
+    def __init__(
+        self, asked: str, session: Any, device: str | None, threads: int | None, checkpointing: bool
+    ) -> None:
+        self._settings = (asked, session, device, threads, checkpointing)
+        self.name, self.reason = _choose(asked, device)
+        self.device = "/CPU:0" if self.name == "native" and device is None else device
+        self.threads, self.checkpointing = threads, checkpointing
+        if checkpointing and self.name != "native":
+            raise ArgumentError(
+                f"checkpointing needs the native back end, but {self.name} would run"
+            )
+        self._asked, self._session = asked, session
+        self._runs: list[SessionRun] = []
+        self._embedder = Embedder(self.lower, lambda: self.name == "xla")
+
+    def fresh(self) -> Backend:
+        return TensorFlowBackend(*self._settings)
+
+    def simplify(self, graph: Graph) -> Graph:
+        return optimise(graph)
+
+    def lower(self, graph: Graph, feed: Feed, weights: Weights) -> Lowered:
+        """Emits `graph` with this model's settings."""
+        options: dict[str, Any] = {"threads": self.threads, "checkpointing": self.checkpointing}
+        with tensorflow.device(self.device) if self.device else contextlib.nullcontext():
+            try:
+                return lower(graph, feed, weights, self.name, **options)
+            except BackendError as error:
+                if not self._fall_back(error):
+                    raise
+            return lower(graph, feed, weights, self.name)
+
+    def _fall_back(self, error: BackendError) -> bool:
+        if self._asked != "auto" or self.name != "native" or self.checkpointing:
+            return False
+        _warn_once(error.reason)
+        self.name, self.reason = "graph", error.reason
+        return True
+
+    def compile(self, graph: Graph, *, stepwise: bool) -> Run:
+        if stepwise and self.name == "native" and not placement(graph, "native"):
+            try:  # A session would cost more than the step itself.
+                direct = DirectRun(graph, self.threads or default_threads())
+                direct.kernel(stateful=True)
+                return direct
+            except BackendError as error:
+                if not self._fall_back(error):
+                    raise
+        config = tensorflow.compat.v1.ConfigProto(
+            intra_op_parallelism_threads=self.threads or 0,
+            inter_op_parallelism_threads=-1,  # Ops run on the calling thread, with no hand-off.
+            allow_soft_placement=True,
+        )
+        config.gpu_options.allow_growth = True
+        config.graph_options.rewrite_options.disable_meta_optimizer = self.name == "native"
+        run = SessionRun(graph, self.lower, self.name == "xla", self._session, config)
+        self._runs.append(run)
+        return run
+
+    def open_stream(self, run: Run, feed: Feed, build: Callable[[Any], Any]) -> Stream | None:
+        return DirectStream(run, feed, build, is_recording) if isinstance(run, DirectRun) else None
+
+    def is_embedded(self, arguments: Any) -> bool:
+        if tensorflow.executing_eagerly():
+            return is_recording()
+        leaves = tensorflow.nest.flatten(arguments)
+        return bool(tensorflow.inside_function()) or any(map(tensorflow.is_symbolic_tensor, leaves))
+
+    def embed(self, engine: Engine, *call: Any) -> Any:
+        return self._embedder.call(engine, *call)
+
+    def variables(self, params: Sequence[Param]) -> list[Any]:
+        return [weight_of(param) for param in params]
+
+    def close(self) -> None:
+        while self._runs:
+            self._runs.pop().close()
+        self._embedder.close()
+
+
+def backend_of(engine: Engine) -> TensorFlowBackend | None:
+    return engine.backend if isinstance(engine.backend, TensorFlowBackend) else None
+
+
+@overload
+def tf(model: AnyModel, backend: BackendName = ..., **settings: Any) -> AnyModel: ...
+@overload
+def tf(model: Net, backend: BackendName = ..., **settings: Any) -> Model: ...
+def tf(  # type: ignore[misc]
+    model: Model | Net,
+    backend: BackendName = "auto",
+    *,
+    session: Any = None,
+    device: str | None = None,
+    threads: int | None = None,
+    checkpointing: bool = False,
+) -> Model:
+    """`model`, with the same interface and weights, run by TensorFlow. It builds at its first call.
+
+    Inside a `tf.function`, under a `GradientTape`, or on the tensors of a graph, it takes and
+    returns tensors, and is differentiable with respect to its inputs and `model.variables`.
+
+    Args:
+        model: From `us.unroll` or `us.unroll1`, or a net that reads no other step.
+        backend: "native" (generated C), "xla", "graph" (plain ops), or "auto": native on a CPU
+            with a C compiler, xla on a GPU, and otherwise graph, with one warning.
+        session: A `tf.compat.v1.Session` to build and run in. It stays yours to close.
+        device: Such as "/CPU:0".
+        threads: The most that a call may use; by default, TensorFlow's intra-op setting.
+        checkpointing: Recomputes activations in the backward pass, so that those stored grow as
+            the square root of the length. Gradients are unchanged. It needs the native back end.
+
+    Example:
+        >>> model = us.tf(us.unroll(us.layers.LSTM(64)))
+    """
+    if session is not None and not isinstance(session, tensorflow.compat.v1.Session.__base__):
+        raise KindError(f"session must be a tf.compat.v1.Session, not {session!r}")
+    threads = None if threads is None else as_int(threads, "threads", minimum=1)
+    twin: Model = remade(model, TensorFlowBackend(backend, session, device, threads, checkpointing))
+    return twin

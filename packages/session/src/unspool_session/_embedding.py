@@ -1,0 +1,127 @@
+"""A model called on tensors, as part of the caller's own graph, function or tape."""
+
+from collections.abc import Callable, Mapping, Sequence
+from typing import Any
+
+import tensorflow as tf
+
+from unspool_ir import ArgumentError
+from unspool_ir.compiler import (
+    Call,
+    Engine,
+    Feed,
+    Graph,
+    Rate,
+    backward_graph,
+    visible,
+    without_gradient_marks,
+)
+from unspool_session._failures import translated
+from unspool_session._ops import Tensor
+from unspool_session._plain import Lowered, Weights
+from unspool_session._private import is_inside_xla
+from unspool_session._session_run import tensor_specs
+from unspool_session._tensor_feeding import prepare_tensors
+from unspool_session._variables import weight_of
+
+
+class Embedder:
+    def __init__(
+        self, lower: Callable[[Graph, Feed, Weights], Lowered], is_static: Callable[[], bool]
+    ) -> None:
+        self._lower, self._is_static = lower, is_static
+        self._graphs: dict[Any, Graph] = {}
+        self._functions: dict[Any, Any] = {}
+
+    def call(
+        self, engine: Engine, xs: Sequence[Any], keywords: Mapping[str, Any], state: Any, pure: bool
+    ) -> tuple[Any, Any]:
+        """The next state and the result. If not `pure`, the state is the engine's own."""
+        carries = engine.layout.stateful and not pure
+        if carries and not tf.executing_eagerly():
+            raise ArgumentError(
+                "a stateful model cannot keep its state inside a graph or tf.function. "
+                "Pass it along: state, y = model.apply(state, x)"
+            )
+        call = prepare_tensors(
+            engine, xs, keywords, engine.state if carries else state, carries or pure
+        )
+        outputs, after = self._differentiable(engine, call)
+        traced = call.traced
+        after = None if after is None else visible(after, traced)
+        engine.latest = traced
+        if carries and after is not None:
+            engine.state = {name: entry.numpy() for name, entry in after.items()}
+        return after, traced.results.build(
+            engine.unfed(outputs, traced.graph, traced.graph.outputs)
+        )
+
+    def _differentiable(self, engine: Engine, call: Call) -> Lowered:
+        """The forward program, whose gradient is the backward one. None crosses the state."""
+        whole, feed = call.traced.graph, call.feed
+        mode = (call.traced, call.training, feed.state is not None)
+        trained = [param for param in whole.params if param.trainable]
+        weights = {param: tf.convert_to_tensor(weight_of(param)) for param in whole.params}
+        floats = [at for at, index in enumerate(whole.inputs) if whole[index].dtype == "float"]
+        differentiable = [
+            at for at, index in enumerate(whole.outputs) if whole[index].dtype == "float"
+        ]
+        names = sorted(feed.state or ())
+
+        @tf.custom_gradient  # type: ignore[untyped-decorator]
+        def run(*sources: Tensor) -> Any:
+            inputs = [dict(zip(floats, sources)).get(at, x) for at, x in enumerate(feed.inputs)]
+            values = weights | dict(zip(trained, sources[len(floats) :]))
+
+            def gradient(*dys: Tensor) -> list[Tensor]:
+                key = (*mode, tuple(map(id, trained)))
+                graph = self._graph(key, lambda: backward_graph(engine.graph_of(*mode), trained))
+                seeds = [_dense(dys[at], outputs[at]) for at in differentiable]
+                adjoints, _ = self._emit(graph, feed._replace(inputs=inputs + seeds), values)
+                return [tf.cast(dx, x.dtype) for dx, x in zip(adjoints, sources)]
+
+            graph = self._graph(mode, lambda: without_gradient_marks(engine.graph_of(*mode)))
+            outputs, state = self._emit(graph, feed._replace(inputs=inputs), values)
+            return [*outputs, *((state or {})[name] for name in names)], gradient
+
+        results = run(*(feed.inputs[at] for at in floats), *(weights[param] for param in trained))
+        outputs = list(results[: len(whole.outputs)])
+        for output, index in zip(outputs, whole.outputs):
+            sizes = [size if isinstance(size, int) else None for size in (feed.rows, feed.steps)]
+            output.set_shape([*sizes[: max(whole[index].rate, Rate.SEQUENCE)], *whole[index].shape])
+        state = {name: tf.stop_gradient(x) for name, x in zip(names, results[len(outputs) :])}
+        return outputs, None if feed.state is None else state
+
+    def _graph(self, key: Any, make: Callable[[], Graph]) -> Graph:
+        if key not in self._graphs:
+            self._graphs[key] = make()
+        return self._graphs[key]
+
+    def _emit(self, graph: Graph, feed: Feed, weights: Weights) -> Lowered:
+        if is_inside_xla() or not tf.executing_eagerly():
+            return self._lower(graph, feed, weights)
+        is_static = self._is_static()
+        key = (graph, feed.mask is None, feed.reset is None, is_static and (feed.rows, feed.steps))
+        if key not in self._functions:
+            specs = [tf.TensorSpec(param.shape, param.dtype) for param in graph.params]
+            self._functions[key] = tf.function(
+                lambda fed, values: self._lower(graph, fed, dict(zip(graph.params, values))),
+                autograph=False,
+            ).get_concrete_function(tensor_specs(graph, feed, is_static), specs)
+        if not is_static:
+            feed = feed._replace(
+                rows=tf.constant(feed.rows, tf.int64), steps=tf.constant(feed.steps, tf.int64)
+            )
+        try:
+            lowered: Lowered = self._functions[key](feed, [weights[p] for p in graph.params])
+        except tf.errors.OpError as error:
+            raise translated(error) from error
+        return lowered
+
+    def close(self) -> None:
+        self._graphs.clear()
+        self._functions.clear()
+
+
+def _dense(dy: Tensor, y: Tensor) -> Tensor:
+    return tf.zeros_like(y) if dy is None else tf.convert_to_tensor(dy)

@@ -1,0 +1,60 @@
+"""A `Param` whose value lives in a TensorFlow variable, which anyone may update."""
+
+import threading
+from typing import Any
+
+import numpy as np
+import tensorflow as tf
+
+from unspool_ir import Param
+from unspool_ir.compiler import Array, link_variable, linked_variable
+
+_LOCK = threading.Lock()
+
+
+class _Home:
+    def __init__(self, variable: Any) -> None:
+        self.variable = variable
+        self._view: Array | None = None
+
+    def read(self) -> Array:
+        # While the view holds the buffer, an update makes a new one, so the view never changes.
+        with tf.init_scope():
+            view = np.asarray(memoryview(tf.convert_to_tensor(self.variable.read_value())))
+        if self._view is None or self._view.ctypes.data != view.ctypes.data:
+            self._view = view
+        return self._view
+
+    def write(self, value: Array) -> None:
+        with tf.init_scope():
+            self.variable.assign(value)
+
+
+def variable_of(param: Param) -> Any:
+    """The variable that holds `param` from now on."""
+    with _LOCK:
+        if linked_variable(param) is None:
+            with tf.init_scope():
+                link_variable(param, _Home(tf.Variable(param.value)))
+    home = linked_variable(param)
+    assert isinstance(home, _Home)
+    return home.variable
+
+
+def adopt_variable(param: Param, variable: Any) -> None:
+    """Makes an existing `tf.Variable`, with the value it has, the home of `param`."""
+    link_variable(param, _Home(variable))
+
+
+def weight_of(param: Param) -> Any:
+    """What stands for `param` in the current graph, to read it and to differentiate by it."""
+    if tf.compat.v1.executing_eagerly_outside_functions():
+        return variable_of(param)
+    # A session cannot see an eager variable, so its graph asks for the value on each run.
+    home = tf.compat.v1.get_default_graph()
+    key = ("unspool_weight", id(param))
+    if not home.get_collection(key):
+        value = tf.numpy_function(lambda: param.value.copy(), [], param.dtype)
+        value.set_shape(param.shape)
+        home.add_to_collection(key, value)
+    return home.get_collection(key)[0]

@@ -1,0 +1,30 @@
+"""The lowerings, for unspool's other packages. Like `unspool_ir.compiler`, it is not stable."""
+
+from unspool_session._backend import TensorFlowBackend, backend_of
+from unspool_session._failures import translated
+from unspool_session._foreign import TensorFunction, batched_op
+from unspool_session._lowering import lower, placement
+from unspool_session._plain import lower_pointwise
+from unspool_session._private import op_definition
+from unspool_session._training.learner import Learner, Prepared, Scores
+from unspool_session._training.windows import starting_from, window
+from unspool_session._variables import adopt_variable, variable_of
+
+__all__ = [
+    "Learner",
+    "Prepared",
+    "Scores",
+    "starting_from",
+    "window",
+    "TensorFlowBackend",
+    "TensorFunction",
+    "adopt_variable",
+    "backend_of",
+    "batched_op",
+    "lower",
+    "lower_pointwise",
+    "op_definition",
+    "placement",
+    "translated",
+    "variable_of",
+]
