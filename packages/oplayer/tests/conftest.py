@@ -15,7 +15,7 @@ def old_files(tmp_path_factory):
     if importlib.util.find_spec("tf_keras") is None:
         pytest.skip("tf-keras, which writes the old files, is not installed")
     folder = tmp_path_factory.mktemp("old_files")
-    command = [sys.executable, Path(__file__).with_name("old_models.py"), folder]
+    command = [sys.executable, Path(__file__).with_name("old_models"), folder]
     environment = {**os.environ, "TF_USE_LEGACY_KERAS": "1"}
     done = subprocess.run(command, env=environment, capture_output=True, text=True)
     assert done.returncode == 0, done.stderr[-3000:]

@@ -12,7 +12,7 @@ import pytest
 from unspool_ir import FormatError
 from unspool_oplayer import load_legacy_model, upgrade
 
-SOURCE = Path(__file__).with_name("old_models.py").read_text()
+SOURCE = "".join(path.read_text() for path in sorted(Path(__file__).parent.glob("old_models/*.py")))
 CASES = [*re.findall(r"^def case_(\w+)", SOURCE, re.MULTILINE), "cudnn"]
 AS_JSON = ["cells", "dicts", "float64_constants", "keyword_tensors", "nested_and_shared"]
 AS_JSON += ["node_defs", "sequential", "sequential_built_late", "slicing", "training_objects"]

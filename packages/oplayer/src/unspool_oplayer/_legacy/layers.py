@@ -132,7 +132,7 @@ def _standard_layer(
 
 
 def _construct(kind: str, old: dict[str, Any], arguments: dict[str, Any], context: Context) -> Any:
-    cls = _CLASSES[kind]
+    cls: Any = _CLASSES[kind]
     if "GRU" in kind:
         arguments.setdefault("reset_after", kind == "CuDNNGRU")
     if kind in _LOOKUPS:
