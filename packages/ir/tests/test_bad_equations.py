@@ -198,7 +198,7 @@ def test_a_list_of_rows_is_not_taken_for_one_signal(equations):
 def test_a_later_loop_that_hides_t_is_explained():
     def equations(x):
         y = x[t - 1]  # noqa: F823
-        for t in range(2):  # noqa: B007
+        for t in range(2):  # noqa: B007, F402
             y = us.tanh(y)
 
     with pytest.raises(UnboundLocalError, match="hides unspool's t"):
