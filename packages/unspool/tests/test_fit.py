@@ -86,9 +86,10 @@ def test_every_form_of_data_gives_the_steps_of_a_trainer(form, by_hand):
 
 def test_each_pass_is_shuffled_anew_and_holds_every_example_once():
     losses, x = Losses(), np.arange(8.0)[:, None]
-    us.fit(scaling()[0], (x, 0 * x), "mae", SGD(0.0), epochs=2, batch_size=1, callbacks=[losses])
+    settings = {"epochs": 2, "batch_size": 1, "callbacks": [losses], "seed": 0}
+    us.fit(scaling()[0], (x, 0 * x), "mae", SGD(0.0), **settings)
     assert sorted(losses[:8]) == sorted(losses[8:]) == list(range(8))
-    assert losses[:8] != losses[8:] or losses[:8] != list(range(8))
+    assert list(range(8)) != losses[:8] != losses[8:]
 
 
 def test_one_seed_gives_the_same_run_twice():

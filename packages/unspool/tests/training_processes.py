@@ -1,4 +1,4 @@
-"""Runs that need processes of their own: `python training_processes.py SCENARIO FOLDER`.
+"""Runs that need processes of their own: `python training_processes.py FOLDER SCENARIO...`.
 
 TensorFlow is imported once but never started here, so each run is a cheap fork. Results go to
 `.npz` files in the folder, for the tests to compare.
@@ -23,7 +23,7 @@ FORK = multiprocessing.get_context("fork")
 PATIENCE = 240
 
 
-def train(strategy=None, seed=5, weights_seed=0, epochs=4, **settings):
+def train(strategy=None, seed=5, weights_seed=0, **settings):
     """Ragged rows in uneven batches (the last has one row), dropout, carried state and clipping."""
     random = np.random.default_rng(0)
     x = [random.normal(size=(length, 3)) for length in random.integers(1, 12, size=11)]
@@ -40,7 +40,7 @@ def train(strategy=None, seed=5, weights_seed=0, epochs=4, **settings):
         (x, y),
         "mse",
         optimizer,
-        epochs=epochs,
+        epochs=6,
         batch_size=5,
         truncate=4,
         seed=seed,
@@ -87,16 +87,15 @@ def alone(result, settings):
 
 
 def kills(folder):
-    unbroken = started(alone, folder / "unbroken", {"epochs": 12})
-    settings = {"epochs": 12, "checkpoint": folder / "run", "checkpoint_every": 1}
+    settings = {"checkpoint": folder / "killed", "checkpoint_every": 1}
     random = np.random.default_rng(0)
     for _ in range(4):
         signals = Signals()
         run = started(alone, folder / "cut", settings | {"callbacks": [signals]})
-        signals.wait(random.integers(2, 10))
+        signals.wait(random.integers(2, 8))
         time.sleep(random.uniform(0, 0.02))
         killed(run)
-    finished(unbroken, started(alone, folder / "resumed", settings))
+    finished(started(alone, folder / "resumed", settings))
 
 
 def worker(number, ports, result, settings):
@@ -117,7 +116,7 @@ def workers(folder):
     interfaces = [name for _, name in socket.if_nameindex()]
     assert not any(name.startswith(("e", "w")) for name in interfaces), "run me under unshare -n"
     settings = {"checkpoint": folder / "whole"}
-    finished(started(alone, folder / "one", {}), *pair(20000, folder / "worker", settings))
+    finished(*pair(20000, folder / "worker", settings))
     settings, signals = {"checkpoint": folder / "run", "checkpoint_every": 1}, Signals()
     chief, other = pair(20010, folder / "cut", settings | {"callbacks": [signals]})
     signals.wait(20)
@@ -144,8 +143,11 @@ def mirrored(folder):
             (folder / "error.txt").write_text(str(error))
         np.savez(folder / "after", loss=trainer.step([np.e] * 3, np.zeros(3)), gain=gain.value)
 
-    finished(started(alone, folder / "one", {}), started(on_three_devices))
+    finished(started(on_three_devices))
 
 
 if __name__ == "__main__":
-    {"kills": kills, "workers": workers, "mirrored": mirrored}[sys.argv[1]](Path(sys.argv[2]))
+    results = Path(sys.argv[1])
+    finished(started(alone, results / "one", {}))
+    for scenario in sys.argv[2:]:
+        {"kills": kills, "workers": workers, "mirrored": mirrored}[scenario](results)

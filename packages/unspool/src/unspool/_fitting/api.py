@@ -1,5 +1,6 @@
 """`fit` and `evaluate`."""
 
+import json
 from collections.abc import Iterable
 from contextlib import ExitStack, closing
 from typing import Any
@@ -86,7 +87,8 @@ def fit(
     )
     learner = Learner(model, loss, optimizer, metrics=metrics, strategy=strategy)
     stateful = learner.engine.layout.stateful
-    seed = int(learner.from_chief(str(as_seed(seed)).encode()))
+    seeds = json.dumps([plan.given_seed, as_seed(seed)])
+    plan.given_seed, seed = json.loads(learner.from_chief(seeds.encode()))
     sizes = [batch_size if is_arrays(each) else None for each in (data, validation_data)]
     source = source_of(data, "data", sizes[0] if any(sizes) else batch_size, shuffle, stateful)
     if steps_per_epoch is None:

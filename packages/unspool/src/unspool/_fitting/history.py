@@ -93,7 +93,7 @@ class EarlyStopping:
 
     Example:
         >>> stop = us.EarlyStopping(patience=3, monitor="val_accuracy")
-        >>> us.fit(model, data, loss="cross_entropy", metrics=["accuracy"], early_stopping=stop, ...)
+        >>> us.fit(model, data, "cross_entropy", metrics=["accuracy"], early_stopping=stop, ...)
     """
 
     patience: int = 5
