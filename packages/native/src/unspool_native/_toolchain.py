@@ -24,6 +24,8 @@ _FLAGS = [
     # None of these changes what NaN or infinity do.
     *("-ffp-contract=fast", "-fno-math-errno", "-fno-trapping-math"),
     *("-fno-strict-aliasing", "-fwrapv", "-ftree-vectorize"),
+    # Without this, GCC 12 can take a loop's stores for null ones, and drop the call around them.
+    "-fno-delete-null-pointer-checks",
     *(["-undefined", "dynamic_lookup"] if sys.platform == "darwin" else []),
 ]
 _REMEDY = "Install gcc or clang, or name a compiler in $CC"
