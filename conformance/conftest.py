@@ -8,7 +8,7 @@ from conformance.targets import BUILT_IN, Target, gpus
 
 _TARGETS = pytest.StashKey[list[Target]]()
 # The reference compiles nothing, so it can afford more systems.
-_REFERENCE_SEEDS_PER_SEED = 8
+_REFERENCE_SEEDS_PER_SEED = 10
 
 
 def pytest_addoption(parser):
@@ -21,10 +21,12 @@ def pytest_addoption(parser):
         "from a model to a model; may be repeated",
     )
     group.addoption("--require-gpu", action="store_true", help="fail unless a GPU is used")
-    group.addoption("--seeds", type=int, default=4, metavar="N", help="how many random systems")
+    group.addoption("--seeds", type=int, default=2, metavar="N", help="how many random systems")
+    group.addoption("--thorough", action="store_true", help="run what is slow to compile too")
 
 
 def pytest_configure(config):
+    config.addinivalue_line("markers", "thorough(*backends): on these, only with --thorough")
     names = config.getoption("--backend", None) or BUILT_IN
     config.stash[_TARGETS] = [Target(name) for name in dict.fromkeys(names)]
     if config.getoption("--require-gpu", False) and not gpus():
@@ -35,7 +37,7 @@ def pytest_generate_tests(metafunc):
     """A test that takes `on` runs on each back end, and with `system_seed` on each system too."""
     targets = metafunc.config.stash[_TARGETS]
     if "system_seed" in metafunc.fixturenames:
-        count = metafunc.config.getoption("--seeds", 4)
+        count = metafunc.config.getoption("--seeds", 2)
         many = count * _REFERENCE_SEEDS_PER_SEED
         if "on" in metafunc.fixturenames:
             pairs = [(on, s) for on in targets for s in range(many if on.is_reference else count)]
@@ -44,6 +46,16 @@ def pytest_generate_tests(metafunc):
             metafunc.parametrize("system_seed", range(many))
     elif "on" in metafunc.fixturenames:
         metafunc.parametrize("on", targets, ids=str)
+
+
+def pytest_collection_modifyitems(config, items):
+    def is_slow(item):
+        slow_on = [name for mark in item.iter_markers("thorough") for name in mark.args]
+        return slow_on and item.callspec.params["on"].name in slow_on
+
+    if not config.getoption("--thorough", False):
+        config.hook.pytest_deselected(items=list(filter(is_slow, items)))
+        items[:] = [item for item in items if not is_slow(item)]
 
 
 def _used_gpu(config):

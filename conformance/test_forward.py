@@ -7,7 +7,7 @@ from conformance.catalogue.packing import Packed, runs, truth
 from conformance.compare import TOLERANCE, assert_same
 
 
-@pytest.mark.parametrize(("group", "variant"), list(runs()), ids=str)
+@pytest.mark.parametrize(("group", "variant"), list(runs()))
 def test_values(on, group, variant):
     net = Packed(group, variant)
     results = net.run(on(us.unroll(net)))

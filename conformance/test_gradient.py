@@ -22,7 +22,7 @@ def test_the_reference_equals_finite_differences(group):
     assert_is_gradient(gradients, loss, net.values)
 
 
-@pytest.mark.parametrize(("group", "variant"), list(runs()), ids=str)
+@pytest.mark.parametrize(("group", "variant"), list(runs()))
 def test_gradients(on, group, variant):
     net, expected = Packed(group, variant), truth(group, variant.gaps)
     gradients = net.gradients(on(us.unroll(net)), expected.dy)

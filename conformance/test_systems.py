@@ -40,7 +40,7 @@ def test_the_reference_equals_plain_recursion_and_finite_differences(system_seed
 
 def test_values_and_gradients_equal_the_reference(on, system_seed):
     """On the reference itself, this shows that the optimiser's passes change nothing."""
-    dtype = "float32" if system_seed % 4 > 1 else "float64"
+    dtype = "float32" if system_seed % 3 == 1 else "float64"
     net, exact = System(system_seed, dtype), System(system_seed)
     model = (optimised if on.is_reference else on)(us.unroll(net))
     expected = values_and_gradients(exact, us.unroll(exact))

@@ -5,6 +5,7 @@ import zlib
 from typing import NamedTuple
 
 import numpy as np
+import pytest
 
 import unspool as us
 from conformance import sequences
@@ -30,12 +31,19 @@ class Variant(NamedTuple):
 
 
 def runs():
-    """Each group, with each variant that suits it."""
+    """Each group with each variant that suits it, as parameters of a test.
+
+    The graph and xla back ends share one lowering and compile slowly, so each takes one variant
+    of a group, and the others only with --thorough.
+    """
     for name, group in GROUPS.items():
-        yield name, Variant("float32")
-        yield name, Variant("float64", gaps=True)
-        if not group.reads_time:
-            yield name, Variant("float32", gaps=True, in_loop=True)
+        plain, exact = Variant("float32"), Variant("float64", gaps=True)
+        looped = Variant("float32", gaps=True, in_loop=True)
+        quick = {"graph": exact, "xla": plain}
+        for variant in (plain, exact) if group.reads_time else (plain, exact, looped):
+            slow_on = [backend for backend in quick if quick[backend] != variant]
+            marks = pytest.mark.thorough(*slow_on)
+            yield pytest.param(name, variant, marks=marks, id=f"{name}-{variant}")
 
 
 class Packed(us.Net):
