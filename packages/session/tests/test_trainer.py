@@ -78,7 +78,7 @@ def test_an_optimizer_gives_the_numbers_of_plain_keras(make):
     peer = keras.Sequential([keras.Input((3,)), keras.layers.Dense(2)])
     peer.set_weights([net.W.value, net.b.value])
     peer.compile(make(), "mse", run_eagerly=True)
-    trainer = Trainer(on_graph(net), "mse", make())
+    trainer = Trainer(session.tf(net), "mse", make())
     for k in range(7):
         x, y = np.roll(X, k, 0)[:4], np.roll(Y, k, 0)[:4]
         peer.train_step((tf.constant(x), tf.constant(y)))

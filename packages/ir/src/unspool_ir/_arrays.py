@@ -20,7 +20,7 @@ def as_array(value: Any, what: str) -> Array:
         raise ShapeError(
             f"{what} is ragged. Pad it into one array and pass lengths= or mask="
         ) from error
-    if array.dtype.name == "bfloat16":
+    if array.dtype.kind not in _KINDS and array.dtype.name == "bfloat16":
         return array.astype(np.float32)
     if array.dtype.kind not in _KINDS:
         found = f"{type(value).__name__} of dtype {array.dtype}"

@@ -1,5 +1,6 @@
 """Every use that this package makes of TensorFlow's private interface."""
 
+import importlib
 from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
@@ -19,6 +20,9 @@ from tensorflow.python.framework import (
 from tensorflow.python.ops import control_flow_util
 
 _no_tape = pywrap_tfe.TFE_Py_TapeSetIsEmpty
+# Python's `signal` without its conversions to enums, which cost ten times the call itself.
+bare_signal: Any = importlib.import_module("_signal")
+
 _run_callable = pywrap_tf_session.TF_SessionRunCallable
 
 

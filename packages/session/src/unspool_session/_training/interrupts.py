@@ -1,8 +1,9 @@
 """Lets a step that has begun to change weights finish before Ctrl-C takes effect."""
 
-import signal
 import threading
 from typing import Any
+
+from unspool_session._private import bare_signal as signal
 
 
 class WholeStep:

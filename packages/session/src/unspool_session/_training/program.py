@@ -17,6 +17,7 @@ from unspool_session._training.objective import learning_graph, scoring_graph
 from unspool_session._training.replicas import Lowered, Replicas
 from unspool_session._training.weights import Weights
 
+_INLINE = "SINGLE_THREADED_EXECUTOR"
 _NOT_FINITE = "unspool stopped a training step"
 
 
@@ -72,7 +73,10 @@ class Program:
             return results
 
         device = self._backend.device if self._replicas is None else None
-        self._step = _compiled(step, self._specs(example), device)
+        # Around one native kernel, handing ops to other threads costs more than running them.
+        is_inline = self._backend.name == "native" and not is_split and _only_cpus()
+        with tf.experimental.function_executor_type(_INLINE if is_inline else ""):
+            self._step = _compiled(step, self._specs(example), device)
         # An op that fails breaks a strategy's collectives for good, so there Python checks.
         gradients = [tf.TensorSpec(param.shape, self._graph.real) for param in self._trained]
         self._apply = _compiled(self._update, gradients, None) if is_split else None
@@ -166,6 +170,10 @@ class Program:
 
     def why_not_finite(self, feed: Feed) -> Exception:
         return not_finite(self._objective, self._trained, feed)
+
+
+def _only_cpus() -> bool:
+    return all(device.device_type == "CPU" for device in tf.config.get_visible_devices())
 
 
 def placed_on(device: str | None) -> Any:
