@@ -7,7 +7,7 @@ import math
 from collections.abc import Callable, Iterable, Mapping
 from dataclasses import dataclass
 from functools import cached_property
-from typing import TYPE_CHECKING, Any, Literal, NamedTuple, TypeAlias
+from typing import TYPE_CHECKING, Any, Literal, NamedTuple, TypeAlias, TypeVar
 
 import numpy as np
 from numpy.typing import NDArray
@@ -21,6 +21,8 @@ Array: TypeAlias = NDArray[Any]
 Shape: TypeAlias = tuple[int, ...]
 Kind: TypeAlias = Literal["bool", "int", "float"]
 """What a value holds. Integers are int64; how wide a float is belongs to the whole graph."""
+
+Item = TypeVar("Item")
 
 KINDS: tuple[Kind, ...] = ("bool", "int", "float")
 
@@ -186,7 +188,7 @@ def unique(name: str, taken: set[str]) -> str:
     return candidate
 
 
-def reachable(starts: Iterable[int], neighbours: Callable[[int], Iterable[int]]) -> set[int]:
+def reachable(starts: Iterable[Item], neighbours: Callable[[Item], Iterable[Item]]) -> set[Item]:
     """`starts`, and all that `neighbours` leads to from them."""
     seen = set(starts)
     pending = list(seen)

@@ -7,7 +7,7 @@ import math
 
 from unspool_ir.compiler import Kind, Node, Rate
 from unspool_native._fuse import Block
-from unspool_native._memory import VECTOR, History, Home, View, row_major
+from unspool_native._memory import VECTOR, Buffer, History, Home, View, row_major
 from unspool_native._syntax import (
     ELEMENT,
     SUFFIX,
@@ -20,6 +20,7 @@ from unspool_native._syntax import (
 )
 from unspool_native._tasks import Task, is_pass
 
+_PREFETCHED_STEPS = 3
 _OPERATORS = {
     "add": "{0} + {1}",
     "subtract": "{0} - {1}",
@@ -83,6 +84,8 @@ class BlockWriter:
         ]
         self._has_tail = not self._domain or self._domain[-1] % VECTOR != 0
         self._n = "n" if self._has_tail else "LANES"
+        self._ahead = "-" if block[0].section // 2 % 2 else "+"
+        self._prefetched: set[Buffer] = set()
         self._pointers: dict[str, str] = {}
         self._values: dict[View, str] = {}
         self._before: list[str] = []
@@ -121,7 +124,18 @@ class BlockWriter:
             f"{ELEMENT[buffer.dtype]} *const {name} = {first_row(buffer, view.by)};"
         )
         terms = [("r", buffer.stride), ("", view.offset), *zip(self._axes, view.strides)]
-        return name + linear(*terms), view.strides[-1] if self._domain else buffer.stride
+        place, stride = name + linear(*terms), view.strides[-1] if self._domain else buffer.stride
+        # The processor does not foresee short rows, with a product between one and the next.
+        if (
+            buffer.is_long_lived
+            and buffer.is_vector
+            and stride == 1
+            and buffer not in self._prefetched
+        ):
+            self._prefetched.add(buffer)
+            distance = f"at.rows * {_PREFETCHED_STEPS * buffer.stride}"
+            self._body.append(f"__builtin_prefetch({place} {self._ahead} {distance});")
+        return place, stride
 
     def _fetch(self, view: View) -> str:
         suffix = SUFFIX[view.buffer.dtype]

@@ -4,7 +4,7 @@ import itertools
 from collections import defaultdict
 from collections.abc import Hashable, Sequence
 
-from unspool_ir.compiler import Rate
+from unspool_ir.compiler import Rate, reachable
 from unspool_native._memory import Buffer, History, Home, View
 from unspool_native._tasks import Task, is_pass
 from unspool_unroll.compiler import assign_levels
@@ -20,9 +20,16 @@ def fuse(tasks: list[Task]) -> list[Block]:
     writers: defaultdict[Buffer, list[Task]] = defaultdict(list)
     sections: defaultdict[int, list[Task]] = defaultdict(list)
     for task in tasks:
-        sections[task.section].append(task)
         if task.target is not None:
             writers[task.target.buffer].append(task)
+    # Recomputing a value elsewhere can leave its first computation with no reader.
+    live = reachable(
+        (task for task in tasks if task.target is None),
+        lambda task: (writer for view in task.reads for writer in writers.get(view.buffer, ())),
+    )
+    writers = defaultdict(list, {b: found for b, found in writers.items() if found[0] in live})
+    for task in filter(live.__contains__, tasks):
+        sections[task.section].append(task)
     blocks: list[Block] = []
     for number, section in sorted(sections.items()):
         if is_pass(number):
@@ -97,6 +104,8 @@ def _assign_homes(blocks: list[Block], writers: dict[Buffer, list[Task]]) -> Non
         for view in task.reads:
             readers[view.buffer].append(task)
     for buffer, written_by in writers.items():
+        if not written_by:
+            continue
         users = [*written_by, *readers[buffer]]
         if isinstance(buffer, History):
             phases = {task.phase for task in users if task.section == buffer.section}

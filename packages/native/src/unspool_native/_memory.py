@@ -49,6 +49,10 @@ class Buffer:
         return self.size > 1 and self.size == self.shape[-1]
 
     @property
+    def is_long_lived(self) -> bool:
+        return self.home is Home.TAPE or (isinstance(self, History) and self.is_whole)
+
+    @property
     def stride(self) -> int:
         """The elements from one row to the next."""
         return 0 if self.rate is Rate.SHARED else self.room
@@ -56,8 +60,7 @@ class Buffer:
     @property
     def room(self) -> int:
         """The elements that one row may be written to."""
-        is_long_lived = self.home is Home.TAPE or (isinstance(self, History) and self.is_whole)
-        if not self.is_vector or self.home is Home.INPUT or (is_long_lived and self.size <= 8):
+        if not self.is_vector or self.home is Home.INPUT or (self.is_long_lived and self.size <= 8):
             return self.size
         padded = -(-self.size // VECTOR) * VECTOR
         # Rows a multiple of 1 KiB apart would compete for the same few cache sets.

@@ -78,7 +78,8 @@ def _filling(task: Task, target: View) -> list[str]:
             sizes, strides = (", ".join(map(str, side)) for side in task.reads[0][1:3])
             return [f"pack(tile, {sizes}, {address(task.reads[0])}, {strides}, {address(target)});"]
         case "read_steps":
-            return [f"unspool_read_steps(tile, at, {task.settings['position']}, {to});"]
+            where = f"{task.settings['position']}, {task.settings['element']}"
+            return [f"unspool_read_steps(tile, at, {where}, {to});"]
         case "read_sequences":
             return [f"unspool_read_sequences(tile, {task.settings['position']}, {to});"]
         case "count_steps":

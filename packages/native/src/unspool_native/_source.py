@@ -51,8 +51,8 @@ class _Function(NamedTuple):
 def generate(graph: Graph, *, stateful: bool, checkpointing: bool = False) -> Program:
     graph = prepare(graph)
     translation = Translation(graph, checkpointing)
-    tasks = translation.tasks
-    blocks = fuse(tasks)
+    blocks = fuse(translation.tasks)
+    tasks = [task for block in blocks for task in block]
     views = [view for task in tasks for view in (*task.reads, task.target) if view is not None]
     buffers = list(dict.fromkeys(view.buffer for view in views))
     stores = [buffer for buffer in buffers if buffer.home in (Home.TAPE, Home.HISTORY)]

@@ -126,12 +126,17 @@ class Translation:
         history = self._history_of.get(index)
         if history is not None and history.is_whole and history.section < 2 * number:
             return history.whole()
-        if index not in self._recomputed:
-            return self._views[index, own]
         if (index, number) not in self._views:
             reader = (self._node, self._label, self._section, self._loop)
             self._loop = None
-            self._views[index, number] = self._compute(index, number)
+            view = (
+                self._compute(index, number)
+                if index in self._recomputed
+                else self._views[index, own]
+            )
+            if isinstance(view.buffer, History) and not view.buffer.is_whole:
+                view = self._copy(view, view.buffer.section)  # A ring is gone by then.
+            self._views[index, number] = view
             self._node, self._label, self._section, self._loop = reader
         return self._views[index, number]
 
@@ -146,6 +151,19 @@ class Translation:
         self._node, self._label = node, graph.labels[index]
         if not node.args:
             return self._leaf(node, section)
+        if node.op == "slice" and node.size == 1 and _is_step_input(graph[node.args[0]]):
+            # Read by itself, an element of each row lands in a vector with no gather.
+            target = self._buffer(node, node.rate).whole()
+            element = args[0].sliced(**node.attrs).offset
+            self._call(
+                "read_steps",
+                [],
+                target,
+                section,
+                position=graph[node.args[0]].attrs["position"],
+                element=element,
+            )
+            return target
         if node.op in VIEWS:
             view = args[0].through(node) or self._copy(args[0], section).through(node)
             assert view is not None
@@ -191,7 +209,7 @@ class Translation:
         target = self._buffer(node, node.rate).whole()
         reading = "read_steps" if node.rate is Rate.STEP else "read_sequences"
         routine = {"input": reading, "step": "count_steps"}.get(node.op, node.op)
-        self._call(routine, [], target, section, position=position)
+        self._call(routine, [], target, section, position=position, element=0)
         return target
 
     def _reduce(self, node: Node, x: View, target: View, section: int) -> None:
@@ -303,3 +321,7 @@ class Translation:
 
 def _kind(like: Any) -> Any:
     return like.buffer.dtype if isinstance(like, View) else like.dtype
+
+
+def _is_step_input(node: Node) -> bool:
+    return node.op == "input" and node.rate is Rate.STEP

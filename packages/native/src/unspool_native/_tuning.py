@@ -8,7 +8,7 @@ from unspool_native._memory import VECTOR, Buffer, Home
 from unspool_native._tasks import Task, is_pass
 
 _CHUNK_BYTES = 256 << 10  # A quarter to a half of a core's second-level cache.
-_SMALL_WEIGHTS = 256 << 10
+_SMALL_WEIGHTS = 128 << 10
 
 
 class Tuning(NamedTuple):

@@ -124,7 +124,7 @@ typedef struct {
 } Rows;
 
 // transfer.c: between a kernel's buffers and the call's arrays.
-EXPORTED void unspool_read_steps(const Tile *, Span, int input, Rows to);
+EXPORTED void unspool_read_steps(const Tile *, Span, int input, int64_t first_element, Rows to);
 EXPORTED void unspool_write_steps(const Tile *, Span, int output, Rows from);
 EXPORTED void unspool_read_sequences(const Tile *, int input, Rows to);
 EXPORTED void unspool_write_sequences(const Tile *, int output, Rows from);

@@ -65,19 +65,23 @@ void sort_longest_first(Sequence *sequences, int64_t count) {
 }
 
 void pack_lanes(Tile *tile) {
-  const Call *call = tile->call;
-  tile->steps = tile->sequences[0].length;
-  tile->start[0] = 0;
-  for (int64_t t = 0, running = tile->count; t < tile->steps; t++) {
-    while (tile->sequences[running - 1].length <= t) running--;
-    tile->start[t + 1] = tile->start[t] + running;
-  }
-  for (int64_t r = 0; r < tile->count; r++) {
-    const Sequence *sequence = &tile->sequences[r];
-    int64_t at = sequence->row * call->steps + sequence->first;
-    for (int64_t t = 0; t < sequence->length; t++) {
-      while (call->mask && !call->mask[at]) at++;
-      tile->place[tile->start[t] + r] = at++;
+  const uint8_t *mask = tile->call->mask;
+  const Sequence *sequences = tile->sequences;
+  int64_t *restrict start = tile->start, *restrict place = tile->place, next[tile->count];
+  const int64_t steps = tile->steps = sequences[0].length;
+  for (int64_t r = 0; r < tile->count; r++)
+    next[r] = sequences[r].row * tile->call->steps + sequences[r].first;
+  start[0] = 0;
+  for (int64_t t = 0, running = tile->count; t < steps; t++, place += running) {
+    while (sequences[running - 1].length <= t) running--;
+    start[t + 1] = start[t] + running;
+    if (!mask) {
+      for (int64_t r = 0; r < running; r++) place[r] = next[r] + t;
+      continue;
+    }
+    for (int64_t r = 0; r < running; r++) {
+      while (!mask[next[r]]) next[r]++;
+      place[r] = next[r]++;
     }
   }
 }

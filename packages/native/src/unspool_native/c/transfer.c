@@ -17,17 +17,24 @@ INLINE void copy(char *to, const char *from, int64_t bytes) {
     }
 }
 
-void unspool_read_steps(const Tile *tile, Span span, int input, Rows to) {
-  const char *array = tile->call->inputs[input];
-  const int64_t *place = tile->place + span.lane;
-  for (int64_t i = 0; i < span.rows; i++) copy(row_of(to, i), array + place[i] * to.bytes, to.bytes);
+// Repeats a statement for each lane, with the commonest size as a constant.
+#define EACH_LANE_OF(span, size, statement)             \
+  if (size == 4)                                        \
+    for (int64_t i = 0, bytes = 4; i < span.rows; i++) statement; \
+  else                                                  \
+    for (int64_t i = 0, bytes = size; i < span.rows; i++) statement
+
+void unspool_read_steps(const Tile *tile, Span span, int input, int64_t first_element, Rows to) {
+  const Port *port = &tile->kernel->inputs[input];
+  const char *array = (const char *)tile->call->inputs[input] + first_element * type_bytes(port->type);
+  const int64_t *place = tile->place + span.lane, stride = port_bytes(port);
+  EACH_LANE_OF(span, to.bytes, copy(row_of(to, i), array + place[i] * stride, bytes));
 }
 
 void unspool_write_steps(const Tile *tile, Span span, int output, Rows from) {
   char *array = tile->call->outputs[output];
   const int64_t *place = tile->place + span.lane;
-  for (int64_t i = 0; i < span.rows; i++)
-    copy(array + place[i] * from.bytes, row_of(from, i), from.bytes);
+  EACH_LANE_OF(span, from.bytes, copy(array + place[i] * bytes, row_of(from, i), bytes));
 }
 
 void unspool_read_sequences(const Tile *tile, int input, Rows to) {
