@@ -1,6 +1,7 @@
 """The shortest path from a call of `unroll1` to its kernel."""
 
 import ctypes
+import functools
 import weakref
 from collections.abc import Callable
 from typing import Any
@@ -12,8 +13,18 @@ from unspool_ir.compiler import CHANGES, Array, Feed, Rate, State, Stream, linke
 from unspool_native._direct import CallRecord, DirectRun
 from unspool_native._kernel import load_runtime
 
-# The state before a step, the one after, and the one that the next writes: a failure loses nothing.
 _STATES = 3
+
+
+class _StreamRecord(ctypes.Structure):
+    """`Stream` of runtime.h."""
+
+    _fields_ = (
+        ("kernel", ctypes.c_void_p),
+        ("calls", ctypes.c_void_p * _STATES),
+        ("turn", ctypes.c_int64),
+        ("has_stepped", ctypes.c_int64),
+    )
 
 
 class DirectStream(Stream):
@@ -22,7 +33,7 @@ class DirectStream(Stream):
     Args:
         feed: A call like those to come, with the state to go on from.
         build: Nests the outputs.
-        is_diverted: Whether a call must take the ordinary path all the same.
+        is_allowed: Whether a call may take this shortcut now.
     """
 
     def __init__(
@@ -30,61 +41,61 @@ class DirectStream(Stream):
         run: DirectRun,
         feed: Feed,
         build: Callable[[Any], Any],
-        is_diverted: Callable[[], bool] = bool,
+        is_allowed: Callable[[], bool] = lambda: True,
     ) -> None:
         graph, runtime = run.graph, load_runtime()
-        self._direct, self._kernel = run, run.kernel(stateful=True)
-        self._build, self._is_diverted = build, is_diverted
+        self._direct, self._kernel, self._is_allowed = run, run.kernel(stateful=True), is_allowed
         self._fed, self._made = [np.empty_like(x) for x in feed.inputs], run.new_outputs(feed)
-        self._inputs, self._outputs = (
+        inputs, outputs = (
             [x[:, 0] if graph[at].rate is Rate.STEP else x for x, at in zip(arrays, indices)]
             for arrays, indices in ((self._fed, graph.inputs), (self._made, graph.outputs))
         )
-        self._slots = [(x, x.shape, x.dtype) for x in self._inputs]
-        self._only_output = self._outputs[0] if isinstance(build(self._outputs), ndarray) else None
+        self._slots = [(x, x.shape, x.dtype) for x in inputs]
+        self._result: Callable[[], Any] = outputs[0].copy
+        if build(outputs) is not outputs[0]:
+            self._result = lambda: build(output.copy() for output in outputs)
         start = feed.state or {}
         self._states = [[start[name].copy() for name in run.state_names] for _ in range(_STATES)]
         arena = runtime.unspool_new_arena()
         weakref.finalize(self, runtime.unspool_free_arena, arena).atexit = False
         self._calls = [
-            CallRecord(feed.rows, 1, 0, 0, run.threads, arena=arena) for _ in range(_STATES)
+            CallRecord(feed.rows, 1, 0, 0, run.threads, arena=arena) for _ in self._states
         ]
-        self._addresses = [(self._kernel.address, ctypes.addressof(call)) for call in self._calls]
-        # This form keeps Python's lock, which is quicker, and keeps two threads off one arena.
-        self._run = ctypes.cast(
-            runtime.unspool_run, ctypes.PYFUNCTYPE(ctypes.c_int64, ctypes.c_void_p, ctypes.c_void_p)
+        self._record = _StreamRecord(
+            self._kernel.address, tuple(map(ctypes.addressof, self._calls))
         )
-        self._turn, self._has_stepped = 0, False
-        self._weights: list[Array] = []
+        # This form keeps Python's lock, which is quicker, and keeps two threads off one arena.
+        step = ctypes.PyDLL("", handle=runtime._handle).unspool_step
+        self._advance = functools.partial(step, ctypes.byref(self._record))
+        self._weights: list[Array] | None = None
         self._changes = -1
 
     def step(self, xs: tuple[Any, ...]) -> Any:
-        if len(xs) != len(self._slots) or self._is_diverted():
+        if len(xs) != len(self._slots) or not self._is_allowed():
             return None
-        for x, (slot, shape, dtype) in zip(xs, self._slots):
-            if (
-                type(x) is not ndarray
-                or x.shape != shape
-                or (x.dtype is not dtype and x.dtype.kind != dtype.kind)
-            ):
+        position = 0  # Making a `zip` would add a twentieth to a step.
+        for slot, shape, dtype in self._slots:
+            x = xs[position]
+            if type(x) is not ndarray or x.shape != shape:
+                return None
+            if x.dtype is not dtype and x.dtype.kind != dtype.kind:
                 return None
             slot[...] = x
+            position += 1  # noqa: SIM113
         if self._changes != CHANGES[0]:
             self._refresh()
-        turn = self._turn
-        if self._run(*self._addresses[turn]):
-            raise self._calls[turn].failure(self._kernel)
-        self._turn, self._has_stepped = (turn + 1) % _STATES, True
-        if self._only_output is not None:
-            return self._only_output.copy()
-        return self._build(output.copy() for output in self._outputs)
+        if self._advance():
+            raise self._calls[self._record.turn].failure(self._kernel)
+        return self._result()
 
     def _refresh(self) -> None:
         params = self._kernel.program.params
         # A TensorFlow variable can change unseen, so it has to be looked at on every step.
         self._changes = -1 if any(linked_variable(param) for param in params) else CHANGES[0]
         weights = [param.value for param in params]
-        if self._calls[0].inputs and all(new is old for new, old in zip(weights, self._weights)):
+        if self._weights is not None and all(
+            new is old for new, old in zip(weights, self._weights)
+        ):
             return
         self._weights, fixed = weights, self._direct.fixed_inputs(self._kernel)
         for turn, call in enumerate(self._calls):
@@ -95,6 +106,6 @@ class DirectStream(Stream):
     def states(self) -> tuple[State | None, State]:
         before, after = (
             {name: x.copy() for name, x in zip(self._direct.state_names, self._states[turn])}
-            for turn in (self._turn - 1, self._turn)
+            for turn in (self._record.turn - 1, self._record.turn)
         )
-        return before if self._has_stepped else None, after
+        return before if self._record.has_stepped else None, after

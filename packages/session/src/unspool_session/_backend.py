@@ -15,7 +15,7 @@ from unspool_session._embedding import Embedder
 from unspool_session._lowering import lower, placement
 from unspool_session._native_op import default_threads
 from unspool_session._plain import Lowered, Weights
-from unspool_session._private import is_recording
+from unspool_session._private import is_recording, no_tape_is_recording
 from unspool_session._session_run import SessionRun
 from unspool_session._variables import weight_of
 from unspool_unroll.compiler import optimise
@@ -134,7 +134,7 @@ class TensorFlowBackend(Backend):
         return run
 
     def open_stream(self, run: Run, feed: Feed, build: Callable[[Any], Any]) -> Stream | None:
-        return DirectStream(run, feed, build, is_recording) if isinstance(run, DirectRun) else None
+        return DirectStream(run, feed, build, no_tape_is_recording) if isinstance(run, DirectRun) else None
 
     def is_embedded(self, arguments: Any) -> bool:
         if tensorflow.executing_eagerly():

@@ -1,7 +1,7 @@
 """Every use that this package makes of TensorFlow's private interface."""
 
 import importlib
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from pathlib import Path
 from typing import Any
 
@@ -19,7 +19,7 @@ from tensorflow.python.framework import (
 )
 from tensorflow.python.ops import control_flow_util
 
-_no_tape = pywrap_tfe.TFE_Py_TapeSetIsEmpty
+no_tape_is_recording: Callable[[], bool] = pywrap_tfe.TFE_Py_TapeSetIsEmpty
 # Python's `signal` without its conversions to enums, which cost ten times the call itself.
 bare_signal: Any = importlib.import_module("_signal")
 
@@ -87,7 +87,7 @@ def is_inside_xla() -> bool:
 
 def is_recording() -> bool:
     """Whether a `GradientTape` is recording on this thread."""
-    return not _no_tape()
+    return not no_tape_is_recording()
 
 
 def c_libraries() -> list[str]:
