@@ -53,6 +53,18 @@ def never_defined(x):
     return x + memory[t - 1]
 
 
+@refused(ValueError, r"h = \.\.\. only rebinds")
+def defined_without_brackets(x):
+    h = us.state(4)  # here
+    h = h[t - 1] + x
+    return h
+
+
+@refused(ValueError, "3 equal parts.*positions to cut at")
+def split_unevenly(x):
+    return us.split(x, 3)  # here
+
+
 @refused(ValueError, "h is defined twice")
 def defined_twice(x):
     h = us.state(4)

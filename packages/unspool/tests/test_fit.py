@@ -270,6 +270,16 @@ def test_a_history_plots():
     pyplot.close(figure)
 
 
+def test_habits_from_keras_get_their_remedy():
+    with pytest.raises(us.KindError, match=r"fit\(model, \(x, y\), loss\)"):
+        us.fit(leak(), X, Y)
+    with pytest.raises(us.ShapeError, match=r"use us\.unroll\(net\)"):
+        us.fit(us.layers.LSTM(2), (X, Y), "mse")
+    with pytest.raises(us.KindError, match=r"us\.keras\.from_keras") as caught:
+        us.net(lambda x: keras.layers.Dense(2)(x))(X)
+    assert {line.file for line in caught.value.source} == {__file__}
+
+
 @pytest.mark.parametrize(
     ("data", "settings", "error", "message"),
     [

@@ -158,7 +158,8 @@ class Builder:
         if index not in self._definitions:
             name = node.name.rpartition(".")[2] or "h"
             raise EquationError(
-                f"state {name} is read but never defined. Give it an equation: {name}[t] = ...",
+                f"state {name} is read but never defined. Give it an equation: {name}[t] = ..., "
+                f"with the brackets, since {name} = ... only rebinds the Python name",
                 node.source,
             )
         return (self._definitions[index],)

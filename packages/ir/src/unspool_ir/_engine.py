@@ -101,7 +101,11 @@ class Engine:
             raise BackendError("this model was closed. Make a new one with us.tf")
         if is_tracing():
             raise EquationError("a model runs on arrays. In equations, call its net: model.net(x)")
-        traced = trace(self.net, arguments, specs)
+        try:
+            traced = trace(self.net, arguments, specs)
+        except ShapeError as error:
+            error.reason += _advice_on_axes(specs, self.layout)
+            raise
         if traced not in self._checked:
             _check_layout(traced.graph, self.layout)
             self._checked.add(traced)
@@ -140,7 +144,11 @@ class Engine:
     def _rows(self, sizes: dict[str, int], options: Options, state: State | None) -> int:
         if options.batch is not None:
             sizes["batch="] = as_int(options.batch, "batch", minimum=0)
-        rows = agreed(sizes, "batch sizes", "Every input needs one row for each example")
+        remedy = (
+            "Every input needs one row for each example. A list of arrays is several inputs: "
+            "pad sequences into one array, and pass lengths="
+        )
+        rows = agreed(sizes, "batch sizes", remedy)
         if rows is not None:
             return rows
         hints = (options.lengths, options.mask, options.reset, state["step"] if state else None)
@@ -151,7 +159,10 @@ class Engine:
             sizes["steps="] = as_int(options.steps, "steps", minimum=0)
         if self.layout.steps is not None or not self.layout.timed:
             sizes["the model"] = self.layout.steps if self.layout.steps is not None else 1
-        steps = agreed(sizes, "numbers of steps", "Pad to one length and pass lengths=")
+        remedy = (
+            "Pad to one length and pass lengths=; name an input with no time axis in per_sequence="
+        )
+        steps = agreed(sizes, "numbers of steps", remedy)
         if steps is None:
             raise ArgumentError("no input has a time axis, so give the length with steps=")
         return steps
@@ -277,6 +288,19 @@ class Engine:
 
 
 _GRADIENTS = threading.Lock()
+
+
+def _advice_on_axes(specs: Sequence[Spec], layout: Layout) -> str:
+    """For inputs that look as if they were meant for another kind of model."""
+    ranks = {len(spec.shape) for spec in specs if spec.rate is Rate.STEP and spec.dtype == "float"}
+    if not layout.timed and max(ranks, default=0) > 1:
+        return "\nThis call takes (batch, ...). For (batch, time, ...) use us.unroll(net)."
+    if layout.timed and ranks == {0}:
+        return (
+            "\nThis call takes (batch, time, ...). For one example use model.single(x), for one "
+            "step us.unroll1(net), and for one feature x[..., None]."
+        )
+    return ""
 
 
 def _check_layout(graph: Graph, layout: Layout) -> None:

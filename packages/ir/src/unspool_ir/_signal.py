@@ -64,7 +64,8 @@ class Signal(Operand):
     def __array__(self, *_: Any, **__: Any) -> NoReturn:
         raise KindError(
             "a signal has no numbers while the equations are written, so it cannot go into an "
-            "array or a NumPy function. Use us.stack, us.concatenate and the other us functions"
+            "array, or to NumPy, TensorFlow or Keras. Use us.stack, us.concatenate and the other "
+            "us functions, us.op for a TensorFlow op, or us.keras.from_keras for a Keras layer"
         )
 
     def __repr__(self) -> str:

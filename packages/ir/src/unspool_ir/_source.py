@@ -8,7 +8,8 @@ from typing import NamedTuple
 
 _MACHINERY = frozenset(
     {"unspool", "unspool_ir", "unspool_native", "unspool_oplayer", "unspool_session"}
-    | {"unspool_unroll", "tensorflow", "keras", "numpy", "contextlib", "functools", "runpy"}
+    | {"unspool_unroll", "tensorflow", "keras", "optree", "numpy"}
+    | {"contextlib", "functools", "runpy"}
 )
 # Layers are ordinary equations, so their lines are worth showing beside the user's own.
 _EQUATION_LIBRARY = "unspool.layers."

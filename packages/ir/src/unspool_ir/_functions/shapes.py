@@ -112,7 +112,10 @@ def split(x: Value, sections: Sizes, axis: int = 0) -> list[Signal]:
     if isinstance(sections, Sequence | np.ndarray):
         edges = [0, *(slice(cut).indices(size)[1] for cut in as_ints(sections, "a cut")), size]
     elif size % as_int(sections, "the number of parts", minimum=1):
-        raise ShapeError(f"cannot split axis {axis} of shape {x.shape} into {sections} equal parts")
+        raise ShapeError(
+            f"cannot split axis {axis} of shape {x.shape} into {sections} equal parts. Make its "
+            "size a multiple of that, or pass a list of the positions to cut at"
+        )
     else:
         edges = list(range(0, size + 1, size // sections))
     return [section(x, at, a, max(b - a, 0)) for a, b in itertools.pairwise(edges)]

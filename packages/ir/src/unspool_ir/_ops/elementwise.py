@@ -138,7 +138,10 @@ def _infer_checked(index: Node, size: int) -> tuple[Shape, Kind]:
 
 
 def out_of_range(index: object, size: int) -> str:
-    return f"index {index} is out of range: it must be from 0 to {size - 1}. Check the input"
+    return (
+        f"index {index} is out of range: it must be from 0 to {size - 1}. Number tokens and "
+        "classes from 0, give the table or the logits an entry for each, and mask out padding"
+    )
 
 
 def _checked(index: Array, size: int) -> Array:

@@ -70,6 +70,8 @@ def fit(
     Example:
         >>> history = us.fit(us.tf(us.unroll(net)), (x, y), loss="mse", epochs=10)
     """
+    if hasattr(loss, "shape"):
+        raise KindError("the loss is an array. Pass the data as a pair: fit(model, (x, y), loss)")
     if optimizer is None:
         raise KindError('fit needs an optimizer, such as "adam". To score only, use us.evaluate')
     if checkpoint is None and checkpoint_every is not None:
