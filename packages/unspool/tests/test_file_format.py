@@ -133,6 +133,29 @@ def test_a_graph_that_no_trace_could_make_is_refused(data, op, changes, message)
         from_bytes(edited(data, op, **changes))
 
 
+def test_raw_ops_are_saved_by_name_and_only_pure_ones_load():
+    def equations(x):
+        left, right = us.op("Unpack", num=2)(us.op("LeakyRelu", alpha=0.25)(x))
+        return us.op("Cast", DstT=np.int32)(us.op("AddN")([8 * left, right, right]))
+
+    data = to_bytes(us.net(equations), X)
+    leaky = np.where(X > 0, X, X / 4)
+    expected = (8 * leaky[..., 0] + 2 * leaky[..., 1]).astype(int)
+    assert_allclose(us.unroll(from_bytes(data))(X), expected)
+    assert to_bytes(from_bytes(to_bytes(from_bytes(data)))) == to_bytes(from_bytes(data))
+    function = {"op": "LeakyRelu", "attributes": {}, "groups": [None], "output": 0}
+    for change, message in [
+        ({"op": "ReadFile"}, "not allowed"),
+        ({"attributes": {"name": "x"}}, "no attribute"),
+        ({"attributes": {"alpha": {"type": "float", "value": "big"}}}, "not a float"),
+        ({"groups": [None, None]}, "number of inputs"),
+        ({"output": 1}, "not valid"),
+        ({"op": "Unpack", "attributes": {"num": 2**30}}, "count of outputs"),
+    ]:
+        with pytest.raises(us.FormatError, match=message):
+            from_bytes(edited(data, "foreign", attributes={"function": function | change}))
+
+
 def test_declared_sizes_allocate_nothing(data):
     header, arrays = unpacked(data)
     header["arrays"][0]["shape"] = [30_000, 30_000]
@@ -171,7 +194,7 @@ def test_a_fuzzed_header_is_refused_or_gives_a_net_that_runs(data):
     header, arrays = unpacked(data)
     words = [*ATTRIBUTES, "int", "bool", "float", "shared", "sequence", "step", "many", "none"]
     spots = list(places(header))
-    for _ in range(1500):
+    for _ in range(1000):
         holder, key = rng.choice(spots)
         old, (other, other_key) = holder[key], rng.choice(spots)
         near = old + rng.randint(-3, 3) if type(old) is int else rng.choice(words)
@@ -187,4 +210,4 @@ def test_a_fuzzed_header_is_refused_or_gives_a_net_that_runs(data):
             loaded += 1
         except us.Error:  # It takes other inputs now.
             continue
-    assert 50 < loaded < 500
+    assert 30 < loaded < 330

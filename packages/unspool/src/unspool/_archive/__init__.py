@@ -1,13 +1,14 @@
 """Nets, weights and states, to and from files. `docs/file-format.md` describes the bytes."""
 
 from collections.abc import Iterator, Sequence
-from contextlib import contextmanager, suppress
+from contextlib import contextmanager
 from typing import Any
 
 from unspool._archive import container, reading, writing
 from unspool._archive.container import Archive
 from unspool._archive.loaded import input_specs
 from unspool._archive.nests import write_nest
+from unspool._examples import chosen_trace, net_of
 from unspool._files import PathLike, as_path, write_files
 from unspool_ir import ArgumentError, Error, FormatError, KindError, Model, Net, ShapeError
 from unspool_ir.compiler import (
@@ -15,11 +16,8 @@ from unspool_ir.compiler import (
     as_state,
     engine_of,
     fitted_state,
-    reads_other_steps,
     traces_of,
 )
-from unspool_unroll import unroll, unroll1
-from unspool_unroll.compiler import known_trace
 
 __all__ = [
     "from_bytes",
@@ -75,8 +73,8 @@ def from_bytes(data: bytes) -> Net:
 
 def save_weights(net: Net | Model, path: PathLike) -> None:
     """Writes the weights alone, under the names of `net.params()`."""
-    target, params = as_path(path), _net_of(net).params()
-    if not params and not traces_of(_net_of(net)):
+    target, params = as_path(path), net_of(net).params()
+    if not params and not traces_of(net_of(net)):
         raise ArgumentError(
             "this net has no weights yet. Run it once, so that its layers are built"
         )
@@ -89,7 +87,7 @@ def load_weights(net: Net | Model, path: PathLike) -> None:
     Names and shapes must all match, or else nothing changes. Each `Param` keeps its own dtype
     and its `trainable`.
     """
-    params = _net_of(net).params()
+    params = net_of(net).params()
     with opened(path) as archive:
         saved = reading.read_weights(archive)
     problems = []
@@ -100,7 +98,7 @@ def load_weights(net: Net | Model, path: PathLike) -> None:
     if problems:
         remedy = (
             "Build the net as it was when it was saved"
-            if traces_of(_net_of(net))
+            if traces_of(net_of(net))
             else "If its layers make their weights at the first call, run it once first"
         )
         raise ShapeError(f"the weights in {path} do not fit this net:{''.join(problems)}\n{remedy}")
@@ -153,10 +151,6 @@ def _refusing(action: str) -> Iterator[None]:
         raise FormatError(f"cannot {action}: {error.reason}", error.source) from error.__cause__
 
 
-def _net_of(net: Net | Model) -> Net:
-    return net if isinstance(net, Net) else engine_of(net).net
-
-
 def _stateful(model: Model) -> Any:
     if not engine_of(model).layout.stateful:
         raise ArgumentError("this carries no state. Use us.unroll1 or us.unroll(stateful=True)")
@@ -164,8 +158,8 @@ def _stateful(model: Model) -> Any:
 
 
 def _net_archive(subject: Net | Model, example_inputs: Sequence[Any]) -> Archive:
-    net = _net_of(subject)
-    latest = chosen_trace(subject, example_inputs)
+    net = net_of(subject)
+    latest, _ = chosen_trace(subject, example_inputs)
     traces: dict[Any, Traced] = {}
     for traced in [*traces_of(net), latest]:  # The last is the one that an export will take.
         key = (str([*map(write_nest, traced.arguments.children)]), input_specs(traced))
@@ -175,27 +169,3 @@ def _net_archive(subject: Net | Model, example_inputs: Sequence[Any]) -> Archive
         archive = writing.net_archive(net, list(traces.values()))
         reading.read_net(archive)  # A file that cannot be loaded is worse than none.
     return archive
-
-
-def chosen_trace(subject: Net | Model, example_inputs: Sequence[Any]) -> Traced:
-    """The equations for the examples, or else those that last ran."""
-    if isinstance(subject, Net):
-        return _trace_of_net(subject, example_inputs)
-    engine = engine_of(subject)
-    if not example_inputs and engine.latest is not None:
-        return engine.latest
-    return known_trace(engine, example_inputs)
-
-
-def _trace_of_net(net: Net, example_inputs: Sequence[Any]) -> Traced:
-    """A net does not say whether its examples have a time axis, so that is tried first."""
-    try:
-        traced = known_trace(engine_of(unroll(net)), example_inputs)
-    except Error:
-        with suppress(Error):
-            return known_trace(engine_of(unroll1(net)), example_inputs)
-        raise
-    if example_inputs and not any(map(reads_other_steps, traced.graph.nodes)):
-        with suppress(Error):  # Such a net can also be called on the examples as they are.
-            known_trace(engine_of(net), example_inputs)
-    return traced

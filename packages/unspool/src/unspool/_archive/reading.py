@@ -123,10 +123,15 @@ class _Reader:
         )
         types = ATTRIBUTES[op]
         values = fields.record(values, f"the attributes of {op}", *types)
+        args = _references(args, "an argument", count)
+        if op == "foreign":
+            attrs = {"function": raw_ops.read(values[0], len(args))}
+        else:
+            attrs = {k: self._attribute(v, types[k], f"{k} of {op}") for k, v in zip(types, values)}
         return Node(
             op,
-            _references(args, "an argument", count),
-            {k: self._attribute(v, types[k], f"{k} of {op}") for k, v in zip(types, values)},
+            args,
+            attrs,
             self._attribute(shape, "shape", "a node's shape"),
             self._attribute(kind, "kind", "a node's kind"),
             self._attribute(rate, "rate", "a node's rate"),
@@ -151,13 +156,11 @@ class _Reader:
                 return Rate(RATES.index(fields.choice(value, what, RATES)))
             case "weight":
                 return fields.item_of(self.weights, value, what)
-            case "array":
-                array = fields.item_of(self._arrays, value, what)
-                fields.require(array.dtype.name != "float32", "a float constant must be float64")
-                if value not in self._constants:  # A view would keep the whole file in memory.
-                    self._constants[value] = frozen(array)
-                return self._constants[value]
-        return raw_ops.read(value)
+        array = fields.item_of(self._arrays, value, what)
+        fields.require(array.dtype.name != "float32", "a float constant must be float64")
+        if value not in self._constants:  # A view would keep the whole file in memory.
+            self._constants[value] = frozen(array)
+        return self._constants[value]
 
 
 def _references(value: Any, what: str, count: int) -> tuple[int, ...]:

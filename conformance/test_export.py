@@ -1,0 +1,100 @@
+"""Each export, run by its own runtime in a process without unspool, equals the reference."""
+
+import shutil
+import subprocess
+import sys
+
+import numpy as np
+import pytest
+
+import unspool as us
+from conformance.catalogue import GROUPS
+from conformance.compare import TOLERANCE, assert_same
+from conformance.exports import c_program, runtime
+from conformance.exports.subjects import SEED, Subject, graph_of, sampled, streams_without
+
+LENGTHS = np.array([6, 3, 0, 5])
+NOT_IN_C = ("svd",)
+NOT_IN_LITERT = ("svd", "uniform", "lgamma", "digamma")
+RECURRENT = [name for name, group in GROUPS.items() if group.reads_time]
+
+
+def run_elsewhere(kind, subjects, folder):
+    """Exports each subject, and gives what one fresh process makes of them."""
+    folders = [folder / str(at) for at in range(len(subjects))]
+    for subject, own in zip(subjects, folders):
+        getattr(us.export, kind)(subject, own / "model", *subject.inputs)
+        np.savez(own / "inputs.npz", **subject.feed(), lengths=LENGTHS, seed=np.int64(SEED))
+    command = [sys.executable, "-I", runtime.__file__, kind, *folders]
+    done = subprocess.run(command, capture_output=True, text=True)
+    assert done.returncode == 0, done.stderr
+    for subject, own in zip(subjects, folders):
+        ways = {}
+        for label, y in np.load(own / f"{kind}.npz").items():
+            way, key = label.split()
+            ways.setdefault(way, {})[key] = y
+        yield {way: subject.renamed(found) for way, found in ways.items()}
+
+
+@pytest.mark.parametrize(
+    ("compiler", "dtype", "flags"),
+    [
+        ("gcc", "float32", ["-O2"]),
+        ("clang", "float64", ["-O0", "-fsanitize=undefined", "-fsanitize-trap=undefined"]),
+    ],
+    ids=["gcc", "clang"],
+)
+@pytest.mark.parametrize("group", GROUPS)
+def test_c(group, compiler, dtype, flags, tmp_path):
+    if not shutil.which(compiler):
+        pytest.skip(f"{compiler} is not installed")
+    subject = Subject([group], dtype, streams_without(*NOT_IN_C))
+    us.export.c(subject, tmp_path, *subject.inputs, name="model")
+    found = c_program.streamed(tmp_path, subject.feed(), SEED, compiler, *flags)
+    assert_same(subject.renamed(found), subject.streamed(), TOLERANCE[dtype])
+
+
+def test_litert(tmp_path):
+    pytest.importorskip("ai_edge_litert")
+    subjects = [Subject([group], "float32", streams_without(*NOT_IN_LITERT)) for group in GROUPS]
+    for subject, found in zip(subjects, run_elsewhere("litert", subjects, tmp_path), strict=True):
+        assert_same(found["stream"], subject.streamed(), TOLERANCE["float32"])
+
+
+def test_saved_model(tmp_path, pytestconfig):
+    """The whole catalogue takes minutes, and has met these ops on the `graph` back end."""
+    streams = streams_without()
+    if pytestconfig.getoption("--thorough", False):
+        subjects = [Subject([group], "float32", streams) for group in GROUPS]
+        subjects.append(Subject(RECURRENT, "float64", lambda graph: not streams(graph)))
+    else:
+        subjects = [
+            Subject(["offsets", "states", "per_sequence"], "float32", sampled(streams)),
+            Subject(["random"], "float32", sampled(streams)),
+            Subject(RECURRENT, "float64", sampled(lambda graph: not streams(graph))),
+        ]
+    results = run_elsewhere("saved_model", subjects, tmp_path)
+    for subject, found in zip(subjects, results, strict=True):
+        xs, zs = subject.inputs
+        model = us.unroll(subject, stateful=True)
+        expected = {"whole": subject.named(us.unroll(subject)(xs, zs, seed=SEED))}
+        expected["ragged"] = subject.named(model(xs, zs, lengths=LENGTHS, seed=SEED), model.state)
+        resumed = model([x[:, :2] for x in xs], zs, seed=SEED)
+        expected["resumed"] = subject.named(resumed, model.state)
+        if subject is not subjects[-1]:
+            expected["stream"] = subject.streamed()
+        assert_same(found, expected, TOLERANCE[subject.dtype])
+
+
+@pytest.mark.parametrize(("kind", "missing"), [("c", NOT_IN_C), ("litert", NOT_IN_LITERT)])
+def test_every_case_left_out_above_is_refused_by_name_and_line(kind, missing, tmp_path):
+    graphs = {(name, graph_of(name, c.name)) for name, group in GROUPS.items() for c in group.cases}
+    left_out = [(name, graph) for name, graph in graphs if not streams_without(*missing)(graph)]
+    assert left_out
+    for name, graph in left_out:
+        subject = Subject([name], "float32", lambda other, graph=graph: other is graph)
+        ops = r"svd|us\.random|lgamma|digamma|v\[t \+ \d+\]|last|time_sum|time_max|step"
+        with pytest.raises(us.EquationError, match=f"cannot express ({ops})") as caught:
+            getattr(us.export, kind)(subject, tmp_path / "model", *subject.inputs)
+        assert any("catalogue" in line.file for line in caught.value.source)
+    assert not list(tmp_path.iterdir())

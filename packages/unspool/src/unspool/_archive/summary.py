@@ -1,0 +1,74 @@
+"""What a file holds, for people to read."""
+
+from collections.abc import Iterator, Mapping, Sequence
+
+from unspool._archive import opened, reading
+from unspool._files import PathLike
+from unspool_ir import Param
+from unspool_ir.compiler import Rate, Traced, reads_future, state_specs, traces_of, visible
+
+
+def summary(path: PathLike, *, with_graph: bool = False) -> list[str]:
+    """Lines in which no name from the file can command a terminal."""
+    with opened(path) as archive:
+        lines = [f"{path}: unspool {archive.kind} file, format version {archive.version}"]
+        if archive.kind == "state":
+            state = reading.read_state(archive)
+            lines += _table("State", [(n, a.dtype.name, str(a.shape)) for n, a in state.items()])
+        elif archive.kind == "weights":
+            lines += _weights(reading.read_weights(archive))
+        else:
+            net = reading.read_net(archive)
+            lines += _weights(net.params())
+            traces = traces_of(net)
+            for number, traced in enumerate(traces, 1):
+                if len(traces) > 1:
+                    lines += ["", f"Trace {number} of {len(traces)} (exports take the last)"]
+                lines += _trace(traced)
+                if with_graph:
+                    lines += _table("Graph", [(row,) for row in str(traced.graph).split("\n")])
+    return ["".join(c if c.isprintable() else ascii(c)[1:-1] for c in line) for line in lines]
+
+
+def _table(title: str, rows: Sequence[Sequence[str]]) -> list[str]:
+    widths = [max(map(len, column)) for column in zip(*rows)]
+    cells = ("  ".join(map(str.ljust, row, widths)).rstrip() for row in rows or [("none",)])
+    return ["", title, *(f"  {row or 'none'}" for row in cells)]
+
+
+def _shape(*axes: str | int) -> str:
+    return str(axes).replace("'", "")
+
+
+def _weights(params: Mapping[str, Param]) -> list[str]:
+    rows = [
+        (name, param.dtype.name, str(param.shape), "" if param.trainable else "frozen")
+        for name, param in params.items()
+    ]
+    return _table(f"Weights ({sum(param.size for param in params.values()):,} numbers)", rows)
+
+
+def _trace(traced: Traced) -> Iterator[str]:
+    graph = traced.graph
+    sides = (
+        ("Inputs", traced.arguments.paths(), graph.inputs),
+        ("Outputs", traced.results.paths("output"), graph.outputs),
+    )
+    for title, names, indices in sides:
+        rows = []
+        for name, node in zip(names, (graph[at] for at in indices)):
+            axes = ("batch", "time") if node.rate is Rate.STEP else ("batch",)
+            rows.append((name, graph.numpy_dtype(node.dtype).name, _shape(*axes, *node.shape)))
+        yield from _table(title, rows)
+    yield from _table(
+        "State",
+        [
+            (name, graph.numpy_dtype(s.dtype).name, _shape("batch", *s.shape))
+            for name, s in visible(state_specs(graph), traced).items()
+        ],
+    )
+    sources = dict.fromkeys(line for node in graph.nodes for line in node.source[-1:])
+    yield from _table("Equations", [(f"{at.file}:{at.number}", at.text) for at in sources])
+    yield ""
+    is_causal = not any(map(reads_future, graph.nodes))
+    yield "It can stream." if is_causal else "It reads the future, so it cannot stream."

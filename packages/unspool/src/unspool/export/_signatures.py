@@ -1,0 +1,205 @@
+"""TensorFlow functions of a net, with named inputs and outputs."""
+
+import logging
+import re
+from collections.abc import Callable, Iterator, Mapping
+from contextlib import contextmanager
+from pathlib import Path
+from typing import Any, NamedTuple, TypeAlias
+
+import tensorflow as tf
+
+from unspool.export._step import Ports, future_read, inference_graph, ports_of, refuse, step_graph
+from unspool_ir import FileError, Net, Param
+from unspool_ir.compiler import Feed, Graph, Rate, Shape, Spec, Traced, unique
+from unspool_session.compiler import lower, lower_pointwise
+
+Tensors: TypeAlias = dict[str, Any]
+Specs: TypeAlias = dict[str, Any]
+
+_TARGET = "a SavedModel"
+_SCALAR = tf.TensorSpec((), tf.int64)
+
+
+class Keys(NamedTuple):
+    """`Ports` under names that a signature allows, and the names of its other inputs."""
+
+    state: dict[str, Spec]
+    inputs: dict[str, Spec]
+    outputs: dict[str, Spec]
+    others: dict[str, str]
+
+
+def keys_of(ports: Ports) -> Keys:
+    taken = {"self"}
+
+    def key(name: str) -> str:
+        """TensorFlow turns keys into Python names, which must differ too."""
+        allowed = re.sub(r"[^A-Za-z0-9_.]", "_", name if re.match("[A-Za-z]", name) else f"n{name}")
+        word = allowed.replace(".", "_")
+        return allowed + unique(word, taken).removeprefix(word)
+
+    # The prefix keeps the past steps of an input apart from the input itself.
+    state = {key(f"state.{name}"): spec for name, spec in ports.state.items()}
+    outputs = {key(name): spec for name, spec in ports.outputs.items()}
+    inputs = {key(name): spec for name, spec in ports.inputs.items()}
+    others = {name: key(name) for name in ("lengths", "seed", "steps", "batch")}
+    return Keys(state, inputs, outputs, others)
+
+
+def tensor_specs(graph: Graph, specs: Mapping[str, Spec], *leading: int | None) -> Specs:
+    """With as many of the `leading` axes as each one's rate calls for."""
+    return {
+        name: tf.TensorSpec((*leading[: spec.rate], *spec.shape), graph.numpy_dtype(spec.dtype))
+        for name, spec in specs.items()
+    }
+
+
+def signature(function: Callable[[Tensors], Tensors], specs: Specs) -> Any:
+    def positional(*tensors: Any) -> Tensors:
+        results = function(dict(zip(specs, tensors)))
+        return {name: tf.identity(tensor) for name, tensor in results.items()}
+
+    named = [tf.TensorSpec(spec.shape, spec.dtype, name) for name, spec in specs.items()]
+    return tf.function(positional, autograph=False).get_concrete_function(*named)
+
+
+def zeros(graph: Graph, specs: Mapping[str, Spec], rows: Any) -> Tensors:
+    def filled(shape: Shape, dtype: Any) -> Any:
+        return tf.fill([rows, *shape], tf.zeros((), dtype))
+
+    return {name: filled(s.shape, graph.numpy_dtype(s.dtype)) for name, s in specs.items()}
+
+
+def zero_state(graph: Graph, keys: Keys) -> Any:
+    batch = {"batch": tf.TensorSpec((), tf.int32)}
+    return signature(lambda fed: zeros(graph, keys.state, fed["batch"]), batch)
+
+
+def pointwise_step(
+    graph: Graph, keys: Keys, weights: Mapping[Param, Any], batch: int | None = None
+) -> Any:
+    """The signature of a step graph that draws nothing."""
+
+    def step(fed: Tensors) -> Tensors:
+        results = lower_pointwise(graph, list(fed.values()), weights)
+        return dict(zip([*keys.state, *keys.outputs], results))
+
+    return signature(step, tensor_specs(graph, keys.state | keys.inputs, batch))
+
+
+@contextmanager
+def without_name_warnings() -> Iterator[None]:
+    """TensorFlow warns of each key that has a dot, though it keeps the key."""
+
+    def is_news(record: logging.LogRecord) -> bool:
+        return "not a valid tf.function parameter name" not in record.getMessage()
+
+    logging.getLogger("absl").addFilter(is_news)
+    try:
+        yield
+    finally:
+        logging.getLogger("absl").removeFilter(is_news)
+
+
+def saved_model_writer(net: Net, traced: Traced) -> Callable[[Path], None]:
+    """Builds the signatures, and returns the function that writes them to a folder."""
+    keys, module = keys_of(ports_of(traced)), tf.Module()
+    whole, carrying = (inference_graph(traced, stateful=flag) for flag in (False, True))
+    _refuse_python(carrying)
+    # Copies, so that the export neither follows later training nor ties the Params to variables.
+    weights = {p: tf.Variable(p.value, trainable=p.trainable) for p in traced.graph.params}
+    module.weights = list(weights.values())
+    with without_name_warnings():
+        signatures = {
+            "serving_default": _over_time(whole, keys, weights, {}),
+            "sequence": _over_time(carrying, keys, weights, traced_state(traced, keys)),
+            "zero_state": zero_state(carrying, keys),
+        }
+        if future_read(traced) is None and "seed" in carrying.ops:
+            state = traced_state(traced, keys)
+            signatures["step"] = _over_time(carrying, keys, weights, state, timed=False)
+        elif future_read(traced) is None:
+            signatures["step"] = pointwise_step(step_graph(net, traced, _TARGET), keys, weights)
+
+    def write(folder: Path) -> None:
+        options = tf.saved_model.SaveOptions(experimental_custom_gradients=False)
+        try:
+            with without_name_warnings():
+                tf.saved_model.save(module, str(folder), signatures, options)
+        except tf.errors.OpError as error:
+            raise FileError(f"cannot write the SavedModel: {error.message}") from error
+
+    return write
+
+
+def traced_state(traced: Traced, keys: Keys) -> dict[str, str]:
+    """The key of each entry of the model's state."""
+    return dict(zip(ports_of(traced).state, keys.state))
+
+
+def _over_time(
+    graph: Graph,
+    keys: Keys,
+    weights: Mapping[Param, Any],
+    state: dict[str, str],
+    timed: bool = True,
+) -> Any:
+    """A signature on the `graph` back end, with the entries of `state` if there are any."""
+    name = keys.others
+    specs = tensor_specs(graph, keys.inputs, *[None] * (1 + timed))
+    per_step = [key for key, spec in keys.inputs.items() if spec.rate is Rate.STEP]
+    specs |= tensor_specs(graph, keys.state if state else {}, None)
+    batched = next(iter(specs), None)
+    if state and timed:
+        specs[name["lengths"]] = tf.TensorSpec([None], tf.int64)
+    needed = {"seed": "seed" in graph.ops, "steps": timed and not per_step, "batch": not batched}
+    specs |= {name[scalar]: _SCALAR for scalar, is_needed in needed.items() if is_needed}
+
+    def run(fed: Tensors) -> Tensors:
+        if not timed:
+            fed |= {key: fed[key][:, None] for key in per_step}
+        rows = tf.shape(fed[batched], tf.int64)[0] if batched else fed[name["batch"]]
+        steps = tf.shape(fed[per_step[0]], tf.int64)[1] if per_step else fed.get(name["steps"], 1)
+        inputs = [fed[key] for key in keys.inputs]
+        with tf.control_dependencies(_size_checks(fed, per_step, name["lengths"], rows, steps)):
+            rows, inputs = tf.identity(rows), [*map(tf.identity, inputs)]
+        lengths = fed.get(name["lengths"])
+        mask = None if lengths is None else tf.sequence_mask(lengths, steps)
+        before = {"sequence": tf.zeros([rows], tf.int64), **{n: fed[k] for n, k in state.items()}}
+        seed = fed.get(name["seed"], 0)
+        feed = Feed(inputs, rows, steps, mask, None, before if state else None, seed)
+        outputs, after = lower(graph, feed, weights, "graph")
+        results = {key: (after or {})[entry] for entry, key in state.items()}
+        for (key, spec), output in zip(keys.outputs.items(), outputs):
+            results[key] = output[:, 0] if spec.rate is Rate.STEP and not timed else output
+        return results
+
+    return signature(run, specs)
+
+
+def _size_checks(fed: Tensors, per_step: list[str], lengths: str, rows: Any, steps: Any) -> Any:
+    """Without these, arrays of unequal sizes could broadcast or be read out of step."""
+    sizes = {key: tf.shape(x, tf.int64) for key, x in fed.items() if x.shape.rank}
+    rules = {f"{key} has another batch size": size[0] == rows for key, size in sizes.items()}
+    rules |= {f"{key} has another number of steps": sizes[key][1] == steps for key in per_step}
+    if lengths in fed:
+        fits = (fed[lengths] >= 0) & (fed[lengths] <= steps)
+        rules[f"{lengths} must be from 0 to the number of steps"] = tf.reduce_all(fits)
+    return [tf.debugging.Assert(holds, [message]) for message, holds in rules.items()]
+
+
+def _refuse_python(graph: Graph) -> None:
+    for node in (node for node in graph.nodes if node.op == "foreign"):
+        args = [graph[at] for at in node.args]
+        function = tf.function(node.attrs["function"].example, autograph=False)
+        traced = function.get_concrete_function(
+            *(
+                tf.constant(a.attrs["value"], graph.numpy_dtype(a.dtype))
+                if a.op == "const"
+                else tf.TensorSpec(a.shape, graph.numpy_dtype(a.dtype))
+                for a in args
+            )
+        )
+        if traced.variables or "PyFunc" in str(traced.graph.as_graph_def()):
+            refuse(node, _TARGET, ", which calls Python or holds variables of its own")
