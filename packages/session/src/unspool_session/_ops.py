@@ -23,6 +23,11 @@ def _floor_divide(a: Tensor, b: Tensor) -> Tensor:
     return tf.where(is_special, a * b, a // tf.where(is_special, tf.ones_like(b), b))
 
 
+def _extremum(is_chosen: Tensor, a: Tensor, b: Tensor) -> Tensor:
+    # XLA's own maximum and minimum drop a NaN in one operand.
+    return tf.where(is_chosen | tf.math.is_nan(a) if a.dtype.is_floating else is_chosen, a, b)
+
+
 ELEMENTWISE: dict[str, Callable[..., Tensor]] = {
     "add": tf.add,
     "subtract": tf.subtract,
@@ -31,8 +36,8 @@ ELEMENTWISE: dict[str, Callable[..., Tensor]] = {
     "divide": tf.realdiv,
     "floor_divide": _floor_divide,
     "power": tf.pow,
-    "maximum": tf.maximum,
-    "minimum": tf.minimum,
+    "maximum": lambda a, b: _extremum(a >= b, a, b),
+    "minimum": lambda a, b: _extremum(a <= b, a, b),
     "abs": tf.abs,
     "sign": tf.sign,
     "floor": tf.floor,
@@ -59,7 +64,7 @@ ELEMENTWISE: dict[str, Callable[..., Tensor]] = {
     "sigmoid": tf.sigmoid,
     "softplus": tf.math.softplus,
     "relu": tf.nn.relu,
-    "erf": lambda x: tf.math.erf(tf.minimum(tf.maximum(x, -9), 9)),  # float64 fails at infinity.
+    "erf": lambda x: tf.where(tf.abs(x) > 9, tf.sign(x), tf.math.erf(x)),  # erf(inf) can be NaN.
     "erfc": tf.math.erfc,
     "lgamma": tf.math.lgamma,
     "digamma": tf.math.digamma,
