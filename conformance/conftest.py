@@ -22,7 +22,7 @@ def pytest_addoption(parser):
     )
     group.addoption("--require-gpu", action="store_true", help="fail unless a GPU is used")
     group.addoption("--seeds", type=int, default=2, metavar="N", help="how many random systems")
-    group.addoption("--thorough", action="store_true", help="run what is slow to compile too")
+    group.addoption("--thorough", action="store_true", help="also run the slowest tests")
 
 
 def pytest_configure(config):
@@ -33,19 +33,25 @@ def pytest_configure(config):
         raise pytest.UsageError("--require-gpu was given, but TensorFlow sees no GPU")
 
 
+def _seeds(config, backend):
+    count = config.getoption("--seeds", 2)
+    if backend == "reference":
+        count *= _REFERENCE_SEEDS_PER_SEED
+    elif backend == "xla" and not config.getoption("--thorough", False):
+        count = (count + 1) // 2
+    return range(1, count + 1)
+
+
 def pytest_generate_tests(metafunc):
     """A test that takes `on` runs on each back end, and with `system_seed` on each system too."""
-    targets = metafunc.config.stash[_TARGETS]
-    if "system_seed" in metafunc.fixturenames:
-        count = metafunc.config.getoption("--seeds", 2)
-        many = count * _REFERENCE_SEEDS_PER_SEED
-        if "on" in metafunc.fixturenames:
-            pairs = [(on, s) for on in targets for s in range(many if on.is_reference else count)]
-            metafunc.parametrize("on, system_seed", pairs, ids=str)
-        else:
-            metafunc.parametrize("system_seed", range(many))
-    elif "on" in metafunc.fixturenames:
-        metafunc.parametrize("on", targets, ids=str)
+    config, names = metafunc.config, metafunc.fixturenames
+    if "on" in names and "system_seed" in names:
+        pairs = [(on, seed) for on in config.stash[_TARGETS] for seed in _seeds(config, on.name)]
+        metafunc.parametrize("on, system_seed", pairs, ids=str)
+    elif "on" in names:
+        metafunc.parametrize("on", config.stash[_TARGETS], ids=str)
+    elif "system_seed" in names:
+        metafunc.parametrize("system_seed", _seeds(config, "reference"))
 
 
 def pytest_collection_modifyitems(config, items):

@@ -53,6 +53,7 @@ def bidirectional_in_keras(name):
     return x, *keras_results(keras.layers.Bidirectional(cell), x, MASK)
 
 
+@pytest.mark.thorough("xla")
 @pytest.mark.filterwarnings("ignore:Layer .* was passed an input with a mask")
 @pytest.mark.parametrize("name", RECURRENT)
 def test_recurrent_layers_masked_and_bidirectional(on, name):

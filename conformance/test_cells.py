@@ -40,9 +40,17 @@ def exact(cell, batch, steps):
     return results(us.unroll(CELLS[cell](INPUTS, UNITS, dtype="float64", seed=0)), batch, steps)
 
 
+def assert_exact(on, cell, *sizes):
+    model = on(us.unroll(CELLS[cell](INPUTS, UNITS, dtype="float32", seed=0)))
+    for size in sizes:
+        assert_same(results(model, *size), exact(cell, *size), TOLERANCE["float32"])
+
+
 @pytest.mark.parametrize("cell", CELLS)
 def test_values_and_all_gradients(on, cell):
-    """One model takes several sizes: odd ones, then enough rows to share out among threads."""
-    model = on(us.unroll(CELLS[cell](INPUTS, UNITS, dtype="float32", seed=0)))
-    for size in [(3, 17), *[(37, 13), (1, 1)] * (cell == "LSTM")]:
-        assert_same(results(model, *size), exact(cell, *size), TOLERANCE["float32"])
+    assert_exact(on, cell, (3, 17))
+
+
+@pytest.mark.thorough("xla")
+def test_one_model_takes_several_sizes(on):
+    assert_exact(on, "LSTM", (37, 13), (1, 1), (3, 17))

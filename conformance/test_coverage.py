@@ -7,7 +7,7 @@ import unspool as us
 import unspool_ir
 from conformance.catalogue import EXEMPT_FUNCTIONS, EXEMPT_OPS, GROUPS
 from conformance.catalogue.packing import Packed, Variant
-from unspool_ir.compiler import OPS, backward_graph, specialise, traces_of
+from unspool_ir.compiler import OPS, backward_graph, specialise, traces_of, without_gradient_marks
 
 
 def public_callables():
@@ -57,3 +57,12 @@ def test_every_op_has_a_case():
 def test_cases_have_distinct_names():
     for group in GROUPS.values():
         assert len({case.name for case in group.cases}) == len(group.cases)
+
+
+def test_only_factorisations_fall_out_of_the_native_kernel():
+    from unspool_session.compiler import placement
+
+    for group, graph in zip(GROUPS, traced_graphs()):
+        fixed = specialise(graph, training=True, stateful=True)
+        for compiled in (without_gradient_marks(fixed), backward_graph(fixed, graph.params)):
+            assert bool(placement(compiled, "native")) == (group == "linalg"), group

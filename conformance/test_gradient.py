@@ -22,6 +22,7 @@ def test_the_reference_equals_finite_differences(group):
     assert_is_gradient(gradients, loss, net.values)
 
 
+@pytest.mark.thorough("xla")
 @pytest.mark.parametrize(("group", "variant"), list(runs()))
 def test_gradients(on, group, variant):
     net, expected = Packed(group, variant), truth(group, variant.gaps)

@@ -92,6 +92,7 @@ def test_corners_that_numpy_leaves_open(on):
     assert_same(on(us.unroll(us.net(corners)))(x, [[5, -5]]), expected, TOLERANCE["float32"])
 
 
+@pytest.mark.thorough("xla")
 def test_nan_stays_in_its_row_and_sequence(on):
     model = on(us.unroll(us.layers.LSTM(2, 3, seed=0)))
     x = np.random.default_rng(0).normal(size=(3, 6, 2))

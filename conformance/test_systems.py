@@ -1,6 +1,7 @@
 """Laws that hold for every system of equations, on random ones. `--seeds` sets how many."""
 
 import numpy as np
+import pytest
 
 import unspool as us
 from conformance import sequences
@@ -45,6 +46,31 @@ def test_values_and_gradients_equal_the_reference(on, system_seed):
     model = (optimised if on.is_reference else on)(us.unroll(net))
     expected = values_and_gradients(exact, us.unroll(exact))
     assert_same(values_and_gradients(net, model), expected, 10 * TOLERANCE[dtype])
+
+
+@pytest.mark.thorough("reference", "graph", "xla")
+def test_many_rows_and_steps(on, system_seed):
+    """Enough to cross any tile or chunk. Rows repeat, so the reference runs only two of them."""
+    net, copies, steps = System(system_seed, may_draw=False), 11, 75
+    rng = np.random.default_rng(system_seed)
+    x, z = rng.normal(size=(2, steps, net.x.shape[-1])), net.z[:2]
+    dy = [rng.normal(size=(2, steps, term.width)) for term in net.terms.outputs]
+    mask, reset = rng.random((2, 2, steps)) < np.reshape([0.9, 0.03], (2, 1, 1))
+
+    def results(model, copies, **flags):
+        def repeated(array):
+            return np.concatenate([array] * copies)
+
+        xs, flags = (repeated(x), repeated(z)), {k: repeated(v) for k, v in flags.items()}
+        ys = model(*xs, **flags)["y"]
+        dxs = model.backward({"y": list(map(repeated, dy)), "draws": None}, *xs, **flags)
+        weights = {k: total / copies for k, total in taken_gradients(net.weights).items()}
+        return [*ys, *dxs], weights
+
+    flags = {"mask": mask, "reset": reset} if system_seed % 3 == 1 else {}
+    rows, weights = results(us.unroll(net), 1, **flags)
+    expected = [np.concatenate([array] * copies) for array in rows], weights
+    assert_same(results(on(us.unroll(net)), copies, **flags), expected, 100 * TOLERANCE["float64"])
 
 
 def test_flip_equals_reverse_run_reverse(on, system_seed):

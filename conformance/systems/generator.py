@@ -21,7 +21,8 @@ class Generator:
         states: The states, in the order they were made.
     """
 
-    def __init__(self, seed):
+    def __init__(self, seed, may_draw=True):
+        self._may_draw = may_draw
         self.is_causal = seed % 2 == 0
         self._random, self._rng = random.Random(seed), np.random.default_rng(seed)
         self._pick, self._chance = self._random.choice, lambda p: self._random.random() < p
@@ -78,7 +79,7 @@ class Generator:
             return self._per_sequence(width)
         if self._chance(0.1):
             return Term("step", width)
-        if self._chance(0.15):
+        if self._chance(0.15) and self._may_draw:
             self.draws.append(Term("draw", width, detail=self._pick(("once", "each step"))))
             return self.draws[-1]
         term = self._pick(self._ready)

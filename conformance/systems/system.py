@@ -15,8 +15,8 @@ class System(us.Net):
 
     per_sequence = ("z",)
 
-    def __init__(self, seed, dtype="float64"):
-        self.terms, self.seed = Generator(seed), seed
+    def __init__(self, seed, dtype="float64", may_draw=True):
+        self.terms, self.seed = Generator(seed, may_draw), seed
         self.weights = {k: us.Param(v, dtype=dtype) for k, v in self.terms.weights.items()}
         rng = np.random.default_rng(seed)
         self.x = rng.normal(size=(BATCH, STEPS, self.terms.x.width))
