@@ -3,11 +3,12 @@
 That axis is the domain's last. A block of scalars has none, and runs its vectors across rows.
 """
 
+import functools
 import math
 
 from unspool_ir.compiler import Kind, Node, Rate
 from unspool_native._fuse import Block
-from unspool_native._memory import VECTOR, Buffer, History, Home, View, row_major
+from unspool_native._memory import VECTOR, Buffer, History, Home, View
 from unspool_native._syntax import (
     ELEMENT,
     SUFFIX,
@@ -68,6 +69,15 @@ _IDENTITIES = {
 }
 
 
+def _with_axes_merged(block: Block) -> Block:
+    """`block` with one loop for neighbouring axes that every view walks as if they were one."""
+    for axis in reversed(range(len(block[0].domain or ()) - 1)):
+        views = [view for task in block for view in task.views]
+        if all(v.strides[axis] == v.strides[axis + 1] * v.shape[axis + 1] for v in views):
+            block = [task.with_views(functools.partial(View.merged, axis=axis)) for task in block]
+    return block
+
+
 class BlockWriter:
     """Writes one block.
 
@@ -77,6 +87,7 @@ class BlockWriter:
     """
 
     def __init__(self, block: Block, sites: list[Node], guards_sums: bool) -> None:
+        block = _with_axes_merged(block)
         self._domain = block[0].domain or ()
         self._sites, self._guards_sums = sites, guards_sums and is_pass(block[0].section)
         self._axes = [*(f"j{axis}" for axis in range(len(self._domain) - 1)), "i"][
@@ -144,7 +155,8 @@ class BlockWriter:
             return f"splat{suffix}(*({place}))"
         if stride != 1:
             return f"gather{suffix}({place}, {stride}, {self._n})"
-        is_exact = view.buffer.home is Home.INPUT and self._has_tail
+        is_short = self._domain[-1:] in ((2,), (4,), (8,)) and view.buffer.dtype == "float"
+        is_exact = is_short or (view.buffer.home is Home.INPUT and self._has_tail)
         return f"load_part{suffix}({place}, n)" if is_exact else f"load{suffix}({place})"
 
     def _read(self, view: View) -> str:
@@ -191,9 +203,9 @@ class BlockWriter:
 
     def _expression(self, task: Task, result: Kind) -> str:
         op, kind = task.op, task.reads[-1].buffer.dtype
-        if op == "uniform" and self._domain:
-            first = linear(*zip(self._axes, row_major(self._domain)))[3:]
-            return f"uniform_elements({self._read(task.reads[0])}[0], {first})"
+        if op == "uniform" and self._domain:  # Its second view numbers the elements.
+            first = linear(*zip(self._axes, task.reads[1].strides))[3:]
+            return f"uniform_elements({self._read(task.reads[0])}[0], {first}, {task.reads[1].strides[-1]})"
         args = [self._read(view) for view in task.reads]
         if op == "copy":
             return args[0]

@@ -27,10 +27,11 @@ class Home(enum.Enum):
 
 @dataclass(eq=False)
 class Buffer:
-    """The storage of one value, in row-major order.
+    """The storage of one value.
 
     Attributes:
         key: Its number among the inputs or the stores, or the number that a literal is.
+        is_turned: Whether its axes lie in `vector_order`. Routines need row-major order.
     """
 
     name: str
@@ -39,6 +40,7 @@ class Buffer:
     rate: Rate
     home: Home | None = None
     key: Any = None
+    is_turned: bool = False
 
     @property
     def size(self) -> int:
@@ -67,7 +69,9 @@ class Buffer:
         return padded + VECTOR if padded % 256 == 0 else padded
 
     def whole(self) -> View:
-        return View(self, self.shape, row_major(self.shape))
+        order = vector_order(self.shape) if self.is_turned else range(len(self.shape))
+        strides = dict(zip(order, row_major(tuple(self.shape[axis] for axis in order))))
+        return View(self, self.shape, tuple(strides[axis] for axis in range(len(self.shape))))
 
 
 @dataclass(eq=False)
@@ -83,6 +87,15 @@ class History(Buffer):
 
 def row_major(shape: Shape) -> Shape:
     return tuple(math.prod(shape[axis + 1 :]) for axis in range(len(shape)))
+
+
+def vector_order(shape: Shape) -> Shape:
+    """The axes, with the one to run vectors along last: a short last axis gives way to a long one."""
+    axes = [axis for axis, size in enumerate(shape) if size > 1]
+    best = max(reversed(axes), key=shape.__getitem__, default=None)
+    if best is None or shape[axes[-1]] >= min(VECTOR, shape[best] // 2):
+        return tuple(range(len(shape)))
+    return (*(axis for axis in range(len(shape)) if axis != best), best)
 
 
 class View(NamedTuple):
@@ -105,6 +118,12 @@ class View(NamedTuple):
     def transposed(self, axes: Shape) -> View:
         shape, strides = (tuple(side[axis] for axis in axes) for side in (self.shape, self.strides))
         return self._replace(shape=shape, strides=strides)
+
+    def merged(self, axis: int) -> View:
+        """This view with `axis` and the next as one, which must step over them evenly."""
+        size = self.shape[axis] * self.shape[axis + 1]
+        shape = (*self.shape[:axis], size, *self.shape[axis + 2 :])
+        return self._replace(shape=shape, strides=self.strides[:axis] + self.strides[axis + 1 :])
 
     def broadcast(self, shape: Shape) -> View:
         own = [0 if size == 1 else stride for size, stride in zip(self.shape, self.strides)]

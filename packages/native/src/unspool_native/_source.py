@@ -53,8 +53,7 @@ def generate(graph: Graph, *, stateful: bool, checkpointing: bool = False) -> Pr
     translation = Translation(graph, checkpointing)
     blocks = fuse(translation.tasks)
     tasks = [task for block in blocks for task in block]
-    views = [view for task in tasks for view in (*task.reads, task.target) if view is not None]
-    buffers = list(dict.fromkeys(view.buffer for view in views))
+    buffers = list(dict.fromkeys(view.buffer for task in tasks for view in task.views))
     stores = [buffer for buffer in buffers if buffer.home in (Home.TAPE, Home.HISTORY)]
     for number, buffer in enumerate(stores):
         buffer.key = number

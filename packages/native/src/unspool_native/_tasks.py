@@ -1,7 +1,7 @@
 """The statements of a kernel: loops over elements, which may fuse, and calls of routines."""
 
-from collections.abc import Sequence
-from dataclasses import dataclass, field
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, replace
 from typing import Any
 
 from unspool_ir.compiler import Node, Rate, Shape
@@ -13,6 +13,10 @@ PREPARE, FINISH = -1, 1 << 30
 
 def section_of(rate: Rate, pass_number: int) -> int:
     return PREPARE if rate is Rate.SHARED else 2 * pass_number + (rate is Rate.STEP)
+
+
+def rate_of_section(section: int) -> Rate:
+    return Rate.SHARED if section in (PREPARE, FINISH) else Rate(1 + section % 2)
 
 
 def is_pass(section: int) -> bool:
@@ -37,12 +41,21 @@ class Task:
     reads: Sequence[View]
     target: View | None
     section: int
+    settings: dict[str, Any]
+    loop: int | None
     domain: Shape | None = None
     combine: str = ""
-    settings: dict[str, Any] = field(default_factory=dict)
-    loop: int | None = None
     phase: int = 0
     level: int = 0
+
+    @property
+    def views(self) -> list[View]:
+        return [*self.reads] if self.target is None else [*self.reads, self.target]
+
+    def with_views(self, change: Callable[[View], View]) -> "Task":
+        """This loop over elements, with other axes."""
+        *reads, target = map(change, self.views)
+        return replace(self, reads=reads, target=target, domain=target.shape)
 
     @property
     def takes_chunk(self) -> bool:

@@ -91,9 +91,9 @@ INLINE vreal draws(vbits low, vbits high, vbits element) {
   return (convert(convert(bits >> 9, vbool), vreal) + (real)0.5) * (real)0x1p-23;
 }
 
-// Neighbouring elements under one key, and the only element under a key for each lane.
-FUNCTION vreal uniform_elements(int64_t key, int64_t first) {
-  vbits zero = {0}, element = convert(lane_numbers(), vbits) + (uint32_t)first;
+// Evenly spaced elements under one key, and the only element under a key for each lane.
+FUNCTION vreal uniform_elements(int64_t key, int64_t first, uint32_t stride) {
+  vbits zero = {0}, element = convert(lane_numbers(), vbits) * stride + (uint32_t)first;
   return draws(zero + (uint32_t)key, zero + (uint32_t)((uint64_t)key >> 32), element);
 }
 FUNCTION vreal uniform_scalars(vint keys) {

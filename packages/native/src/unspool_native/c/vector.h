@@ -96,13 +96,43 @@ ACCESS(_bool, uint8_t, vbool, vbyte, convert(v != 0, vbool), convert(-v, vbyte))
 PARTIAL_ACCESS(_int, int64_t, vint)
 PARTIAL_ACCESS(_bool, uint8_t, vbool)
 
-#if defined(__AVX512F__) && REAL_BYTES == 4
+#if defined(__AVX__)
+// A load can take its value from a store still in flight only if both are plain moves of one size.
+#define KNOWN_BYTES(n, bytes) \
+  (bytes < VECTOR_BYTES && __builtin_constant_p(n) && n * REAL_BYTES == bytes)
+#define BYTES_AT(p, bytes) (*(char(*)[bytes])(p))
+#define LOAD_KNOWN(bytes, move, width) \
+  if (KNOWN_BYTES(n, bytes)) __asm__(move " %1, %" width "0" : "=v"(v) : "m"(BYTES_AT(p, bytes)))
+#define STORE_KNOWN(bytes, move, width) \
+  if (KNOWN_BYTES(n, bytes)) __asm__(move " %" width "1, %0" : "=m"(BYTES_AT(p, bytes)) : "v"(v))
+
 INLINE vreal load_part(const real *p, int n) {
-  return __builtin_ia32_loadups512_mask(p, splat(0), (uint16_t)((1u << n) - 1));
+  vreal v;
+  LOAD_KNOWN(32, "vmovups", "t");
+  else LOAD_KNOWN(16, "vmovups", "x");
+  else LOAD_KNOWN(8, "vmovsd", "x");
+#if !defined(__AVX512F__)
+  else v = n == LANES ? load(p) : gather(p, 1, n);
+#elif REAL_BYTES == 4
+  else v = __builtin_ia32_loadups512_mask(p, splat(0), (uint16_t)((1u << n) - 1));
+#else
+  else v = __builtin_ia32_loadupd512_mask(p, splat(0), (uint8_t)((1u << n) - 1));
+#endif
+  return v;
 }
+
 INLINE void store_part(real *p, vreal v, int n) {
-  if (n == LANES) store(p, v);
+  STORE_KNOWN(32, "vmovups", "t");
+  else STORE_KNOWN(16, "vmovups", "x");
+  else STORE_KNOWN(8, "vmovsd", "x");
+  else if (n == LANES) store(p, v);
+#if !defined(__AVX512F__)
+  else scatter(p, 1, v, n);
+#elif REAL_BYTES == 4
   else __builtin_ia32_storeups512_mask(p, v, (uint16_t)((1u << n) - 1));
+#else
+  else __builtin_ia32_storeupd512_mask(p, v, (uint8_t)((1u << n) - 1));
+#endif
 }
 #else
 PARTIAL_ACCESS(, real, vreal)
