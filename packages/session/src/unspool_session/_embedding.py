@@ -19,7 +19,7 @@ from unspool_ir.compiler import (
 from unspool_session._failures import translated
 from unspool_session._ops import Tensor
 from unspool_session._plain import Lowered, Weights
-from unspool_session._private import is_inside_xla
+from unspool_session._private import is_inside_xla, unrecorded
 from unspool_session._session_run import tensor_specs
 from unspool_session._tensor_feeding import prepare_tensors
 from unspool_session._variables import weight_of
@@ -98,8 +98,10 @@ class Embedder:
         return self._graphs[key]
 
     def _emit(self, graph: Graph, feed: Feed, weights: Weights) -> Lowered:
-        if is_inside_xla() or not tf.executing_eagerly():
-            return self._lower(graph, feed, weights)
+        with unrecorded():  # Or a tape would prepare to differentiate the ops themselves.
+            return (self._run if tf.executing_eagerly() else self._lower)(graph, feed, weights)
+
+    def _run(self, graph: Graph, feed: Feed, weights: Weights) -> Lowered:
         is_static = self._is_static()
         key = (graph, feed.mask is None, feed.reset is None, is_static and (feed.rows, feed.steps))
         if key not in self._functions:

@@ -10,7 +10,7 @@ import tensorflow as tf
 from tensorflow.core.protobuf import config_pb2
 from tensorflow.python import pywrap_tfe
 from tensorflow.python.client import pywrap_tf_session
-from tensorflow.python.eager import context, execute
+from tensorflow.python.eager import context, execute, record
 from tensorflow.python.framework import (
     auto_control_deps_utils,
     indexed_slices,
@@ -88,6 +88,11 @@ def is_inside_xla() -> bool:
 def is_recording() -> bool:
     """Whether a `GradientTape` is recording on this thread."""
     return not no_tape_is_recording()
+
+
+def unrecorded() -> Any:
+    """A block whose ops no `GradientTape` sees."""
+    return record.stop_recording()
 
 
 def c_libraries() -> list[str]:

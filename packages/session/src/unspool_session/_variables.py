@@ -1,6 +1,9 @@
 """A `Param` whose value lives in a TensorFlow variable, which anyone may update."""
 
+import contextlib
 import threading
+from collections.abc import Iterator, Mapping
+from contextvars import ContextVar
 from typing import Any
 
 import numpy as np
@@ -10,6 +13,7 @@ from unspool_ir import Param
 from unspool_ir.compiler import Array, link_variable, linked_variable
 
 _LOCK = threading.Lock()
+_STAND_INS: ContextVar[Mapping[Param, Any] | None] = ContextVar("unspool_weights", default=None)
 
 
 class _Home:
@@ -46,8 +50,20 @@ def adopt_variable(param: Param, variable: Any) -> None:
     link_variable(param, _Home(variable))
 
 
+@contextlib.contextmanager
+def standing_in(weights: Mapping[Param, Any]) -> Iterator[None]:
+    """Makes the models that are called on tensors in the block read these for their weights."""
+    token = _STAND_INS.set(weights)
+    try:
+        yield
+    finally:
+        _STAND_INS.reset(token)
+
+
 def weight_of(param: Param) -> Any:
     """What stands for `param` in the current graph, to read it and to differentiate by it."""
+    if (stand_in := (_STAND_INS.get() or {}).get(param)) is not None:
+        return stand_in
     if tf.compat.v1.executing_eagerly_outside_functions():
         return variable_of(param)
     # A session cannot see an eager variable, so its graph asks for the value on each run.

@@ -8,7 +8,7 @@ from unspool_session._plain import lower_pointwise
 from unspool_session._private import op_definition
 from unspool_session._training.learner import Learner, Prepared, Scores
 from unspool_session._training.windows import starting_from, window
-from unspool_session._variables import adopt_variable, variable_of
+from unspool_session._variables import adopt_variable, standing_in, variable_of
 
 __all__ = [
     "Learner",
@@ -25,6 +25,7 @@ __all__ = [
     "lower_pointwise",
     "op_definition",
     "placement",
+    "standing_in",
     "translated",
     "variable_of",
 ]

@@ -8,11 +8,13 @@ from typing import TYPE_CHECKING, Any
 
 import unspool_ir
 import unspool_unroll
+from unspool import _keras_hook
 from unspool_ir import *  # noqa: F403
 from unspool_unroll import *  # noqa: F403
 
 if TYPE_CHECKING:
     from unspool import export as export
+    from unspool import keras as keras
     from unspool import layers as layers
     from unspool._archive import load as load
     from unspool._archive import load_state as load_state
@@ -42,6 +44,7 @@ _LAZY = {
     "evaluate": "unspool._fitting",
     "fit": "unspool._fitting",
     "export": "unspool.export",
+    "keras": "unspool.keras",
     "layers": "unspool.layers",
     "load": "unspool._archive",
     "load_state": "unspool._archive",
@@ -54,6 +57,8 @@ _LAZY = {
 }
 
 __all__ = [*unspool_ir.__all__, *unspool_unroll.__all__, *_LAZY]
+
+_keras_hook.register_with_keras()
 
 
 def __getattr__(name: str) -> Any:

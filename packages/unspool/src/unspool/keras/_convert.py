@@ -1,0 +1,185 @@
+"""`from_keras`: a Keras layer or model as a net."""
+
+import inspect
+import keyword
+import re
+import warnings
+from typing import Any, NamedTuple
+
+import keras
+
+import unspool_ir as us
+from unspool.keras._private import ParamVariable, calls_of
+from unspool.keras._values import ROWS, STEPS, Value, kind_of_dtype
+from unspool.keras._walk import Walker, is_functional
+from unspool_ir.compiler import Interface, Options, Spec, flatten, trace, unique
+
+_DTYPES = {"float": "float32", "int": "int64", "bool": "bool"}
+
+
+class _Input(NamedTuple):
+    """One argument of the net. `features` is None if Keras does not know them yet."""
+
+    name: str
+    leading: int
+    features: tuple[int | None, ...] | None
+    dtype: str = "float32"
+    is_optional: bool = False
+
+
+def from_keras(layer_or_model: Any) -> us.Net:
+    """A net that computes what a Keras layer or model does, with a copy of its weights.
+
+    It converts recurrent layers, Dense, Embedding, Conv1D, normalisation, dropout, activations,
+    merges, nested models, and ops that work within one step. Any other layer is refused by name.
+
+    The net takes the model's inputs in order. One of shape `(batch, time, ...)`, or of tokens, is a
+    sequence, and the others are per-sequence. A recurrent layer alone may also be given its
+    initial states. Outputs are always aligned with inputs, even after `go_backwards`.
+
+    Example:
+        >>> model = keras.Sequential([keras.Input((None, 12)), keras.layers.GRU(8, return_sequences=True)])
+        >>> stream = us.unroll1(us.keras.from_keras(model))
+    """
+    source = layer_or_model
+    if not isinstance(source, keras.layers.Layer):
+        raise us.KindError(f"from_keras takes a Keras 3 layer or model, not {source!r}")
+    if not source.built:
+        raise us.ArgumentError(
+            f"{source.name!r} is not built. Call it on a keras.Input first, so that it has weights"
+        )
+    inputs = _inputs(source)
+    net = _Converted(source, inputs)
+    required = [x for x in inputs if not x.is_optional]
+    if all(x.features is not None for x in required):  # So that a refusal comes now.
+        _, arguments, rates = Interface(net).bind([object() for _ in required], {})
+        trace(net, arguments, tuple(_spec(x, rate) for x, rate in zip(required, rates)))
+    if net.forward.is_reversed:
+        warnings.warn(
+            f"{source.name!r} gives its steps from last to first, but a net's outputs are aligned "
+            "with its inputs. Take y[:, ::-1] for Keras's order",
+            stacklevel=2,
+        )
+    return net
+
+
+def _spec(x: _Input, rate: Any) -> Spec:
+    shape = tuple(size or 0 for size in x.features or ())
+    if 0 in shape:
+        raise us.ShapeError(
+            f"the input {x.name!r} has features of shape {x.features}, but a net needs their sizes"
+        )
+    return Spec(shape, kind_of_dtype(x.dtype), rate)
+
+
+class _Converted(us.Net):
+    forward: "_Forward"
+
+    def __init__(self, source: Any, inputs: list[_Input]) -> None:
+        names: set[str] = set()
+        self._weights = {}
+        for variable in source.weights:
+            if isinstance(variable, ParamVariable):
+                self._weights[unique(variable.name, names)] = variable.param
+            elif kind_of_dtype(variable.dtype) == "float":
+                path = variable.path.removeprefix(f"{source.name}/").replace("/", ".")
+                dtype = "float64" if variable.dtype == "float64" else "float32"
+                name = unique(path, names)
+                value = variable.numpy().astype(dtype)
+                self._weights[name] = us.Param(value, variable.trainable, dtype, name)
+        floats = (v for v in source.weights if kind_of_dtype(v.dtype) == "float")
+        walker = Walker({id(v.handle): p for v, p in zip(floats, self._weights.values())})
+        self.forward = _Forward(source, inputs, walker)
+        if any(x.leading == STEPS for x in inputs):
+            self.per_sequence = tuple(x.name for x in inputs if x.leading == ROWS)
+
+
+class _Forward:
+    """A `forward` with one argument for each input of a Keras model."""
+
+    def __init__(self, source: Any, inputs: list[_Input], walker: Walker) -> None:
+        self._source, self._inputs, self._walker = source, inputs, walker
+        self.is_reversed = False
+        kind, empty = inspect.Parameter.POSITIONAL_OR_KEYWORD, inspect.Parameter.empty
+        self.__signature__ = inspect.Signature(
+            [
+                inspect.Parameter(x.name, kind, default=None if x.is_optional else empty)
+                for x in inputs
+            ]
+        )
+
+    def __call__(self, *xs: Any, **named: Any) -> Any:
+        try:
+            given = self.__signature__.bind(*xs, **named).arguments
+        except TypeError as error:
+            raise us.KindError(f"the net takes {self.__signature__}, but: {error}") from None
+        values, states = [], []
+        for x in self._inputs:
+            if given.get(x.name) is not None:
+                (states if x.is_optional else values).append(_value(x, given[x.name]))
+        keywords = {"initial_state": states} if states else {}
+        results = self._walker.run(
+            self._source, values[0] if len(values) == 1 else values, **keywords
+        )
+        leaves, tree = flatten(tuple(results) if isinstance(results, list) else results)
+        self.is_reversed = any(y.backward and y.leading == STEPS for y in leaves)
+        return tree.build(y.signal for y in leaves)
+
+
+def _value(x: _Input, given: Any) -> Value:
+    signal = us.asarray(given)
+    if kind_of_dtype(x.dtype) == signal.dtype:
+        return Value(signal, x.leading, x.dtype)
+    if signal.shape and kind_of_dtype(x.dtype) == "float" and x.features:
+        return Value(us.astype(signal, "float"), x.leading, x.dtype)
+    return Value(signal, x.leading, _DTYPES[signal.dtype])
+
+
+def _inputs(source: Any) -> list[_Input]:
+    tensors = getattr(source, "inputs", None) if isinstance(source, keras.Model) else None
+    if not tensors:
+        tensors = _built_for(source)
+    if tensors is None:
+        inputs = [_Input("x", STEPS, None)]
+    else:
+        inputs, taken = [], set(Options._fields)
+        for at, tensor in enumerate(tensors):
+            shape = tuple(tensor.shape)
+            is_timed = len(shape) > 2 or None in shape[1:] or _is_embedded(source, at)
+            leading = STEPS if is_timed and len(shape) > 1 else ROWS
+            name = re.sub(r"\W", "_", tensor.name) if len(tensors) > 1 else "x"
+            name = name if name.isidentifier() and not keyword.iskeyword(name) else f"x_{name}"
+            inputs.append(_Input(unique(name, taken), leading, shape[leading:], tensor.dtype))
+    count = range(_state_count(source))
+    return inputs + [_Input(f"state_{at}", ROWS, None, source.variable_dtype, True) for at in count]
+
+
+def _built_for(layer: Any) -> list[Any] | None:
+    """Tensors like the first argument that a layer was built for, if it tells."""
+    config = layer.get_build_config() or {}
+    shapes = config.get("input_shape") or next(iter(config.get("shapes_dict", {}).values()), None)
+    if not shapes:
+        return [keras.KerasTensor((None, None))] if _is_embedded(layer, 0) else None
+    shapes = shapes if isinstance(shapes[0], list | tuple) else [shapes]
+    dtype = layer.variable_dtype
+    return [keras.KerasTensor(shape, dtype, name=f"x{at}") for at, shape in enumerate(shapes)]
+
+
+def _state_count(layer: Any) -> int:
+    if isinstance(layer, keras.layers.Bidirectional):
+        return _state_count(layer.forward_layer) + _state_count(layer.backward_layer)
+    is_recurrent = isinstance(layer, keras.layers.RNN)
+    return len(keras.tree.flatten(layer.cell.state_size)) if is_recurrent else 0
+
+
+def _is_embedded(layer: Any, position: int) -> bool:
+    """Whether that input goes straight to an Embedding, and so is a sequence of tokens."""
+    if isinstance(layer, keras.Sequential):
+        return bool(layer.layers) and _is_embedded(layer.layers[0], position)
+    if not is_functional(layer):
+        return isinstance(layer, keras.layers.Embedding)
+    return any(
+        x is layer.inputs[position] and _is_embedded(call.operation, at)
+        for call in calls_of(layer)
+        for at, x in enumerate(keras.tree.flatten(call.args[:1]))
+    )

@@ -1,0 +1,43 @@
+"""What a Keras recurrent layer gives besides whole sequences."""
+
+from dataclasses import replace
+from typing import Any
+
+import tensorflow as tf
+
+import unspool_ir as us
+from unspool_ir.compiler import Interface, Rate, Wrapper, node_of, replay, trace
+
+
+class WithEnds(Wrapper):
+    """A net that gives `(results, states)`.
+
+    Args:
+        sequences: If false, each result is its value at the last step.
+        states: If true, `states` holds the last value of each signal whose past is read.
+    """
+
+    def __init__(self, inner: us.Net, sequences: bool, states: bool) -> None:
+        super().__init__(inner)
+        self._sequences, self._states = sequences, states
+
+    def forward(self, *xs: Any) -> tuple[Any, tuple[us.Signal, ...]]:
+        leaves, arguments, rates = Interface(self.inner).bind(xs, {})
+        specs = tuple(node_of(x).spec._replace(rate=rate) for x, rate in zip(leaves, rates))
+        traced = trace(self.inner, arguments, specs)
+        graph, count = traced.graph, len(traced.graph.outputs)
+        carried = [carry.node for carry in graph.carries if carry.depth and self._states]
+        signals = replay(replace(graph, outputs=(*graph.outputs, *carried)), leaves)
+        results = signals[:count] if self._sequences else [*map(_last, signals[:count])]
+        return traced.results.build(results), tuple(map(_last, signals[count:]))
+
+
+def _last(x: us.Signal) -> us.Signal:
+    return us.last(x) if node_of(x).rate is Rate.STEP else x
+
+
+def held_over_gaps(y: Any, mask: Any) -> Any:
+    """`y`, in which a masked step repeats the last step that exists, or is zero before any."""
+    seen = tf.cumsum(tf.cast(mask, tf.int32), 1)
+    # Before the first step that exists, step 0 is masked, and so holds zeros.
+    return tf.gather(y, tf.searchsorted(seen, seen), axis=1, batch_dims=1)

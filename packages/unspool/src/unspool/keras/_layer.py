@@ -1,0 +1,319 @@
+"""A net as a Keras layer."""
+
+import base64
+import binascii
+from collections.abc import Sequence
+from typing import Any, Self
+
+import keras
+import tensorflow as tf
+
+from unspool._archive import from_bytes, to_bytes
+from unspool.keras import _private
+from unspool.keras._ends import WithEnds, held_over_gaps
+from unspool_ir import ArgumentError, BackendError, FormatError, KindError, Net, ShapeError
+from unspool_ir.compiler import (
+    Engine,
+    Kind,
+    Node,
+    Rate,
+    Traced,
+    engine_of,
+    flatten,
+    kind_of,
+    spec_of,
+    state_specs,
+)
+from unspool_session import tf as on_tensorflow
+from unspool_session.compiler import adopt_variable, placement, standing_in, variable_of
+from unspool_unroll import unroll
+
+_OPTIONS = (
+    *("return_sequences", "return_state", "go_backwards", "stateful", "zero_output_for_mask"),
+    *("backend", "seed"),
+)
+
+
+class _Parts:
+    """What a layer runs on, in an object that Keras does not search for weights."""
+
+    traced: Traced
+
+    def __init__(self, engine: Engine) -> None:
+        self.engine = engine
+        self.examples: Any = None  # `(sequences, initial_state)` of the first call, as specs.
+        self.is_token: list[bool] = []  # Inputs that Keras has as floats, and the net as integers.
+        self.variables: dict[Any, Any] = {}
+
+
+class Layer(keras.layers.Layer):  # type: ignore[misc]
+    """Runs a net over `(batch, time, ...)` tensors, in place of `keras.layers.RNN(cell)`.
+
+    The layer's weights are the net's `Param`s, so a change to either shows in both. It obeys and
+    passes on Keras masks, and `training` switches the net's dropout on. A list of tensors is the
+    net's several inputs; `initial_state` is appended to them.
+
+    Args:
+        net: The equations. Sizes that it leaves open are fixed when the layer is built.
+        return_sequences: If false, each output is `(batch, ...)`, from the last step that exists.
+            Unlike in Keras, it is true by default.
+        return_state: Whether the last value of each signal whose past is read follows the output.
+        go_backwards: Whether time is reversed first. As in Keras, the outputs stay reversed.
+        stateful: Whether each batch goes on from the last, until `reset_state()`.
+        zero_output_for_mask: If false, a masked step repeats the output before it. Unlike in
+            Keras, it is true by default.
+        backend: As for `us.tf`.
+        seed: Fixes the series of random draws.
+        **kwargs: `name`, `trainable`, `dtype` and the like, as for any layer.
+
+    Example:
+        >>> encoder = us.keras.Layer(us.layers.LSTM(64), return_sequences=False)
+        >>> model = keras.Sequential([keras.Input((None, 12)), encoder, keras.layers.Dense(3)])
+    """
+
+    def __init__(
+        self,
+        net: Net,
+        return_sequences: bool = True,
+        return_state: bool = False,
+        go_backwards: bool = False,
+        stateful: bool = False,
+        *,
+        zero_output_for_mask: bool = True,
+        backend: Any = "auto",
+        seed: int | None = None,
+        **kwargs: Any,
+    ) -> None:
+        if keras.backend.backend() != "tensorflow":
+            raise BackendError(
+                f"this layer needs Keras on TensorFlow, but it runs on {keras.backend.backend()}. "
+                "Set KERAS_BACKEND=tensorflow"
+            )
+        if not isinstance(net, Net):
+            raise KindError(
+                f"us.keras.Layer takes a net, not {net!r}. For a model pass model.net; "
+                "wrap a function in us.net"
+            )
+        super().__init__(**{"autocast": False, **kwargs})
+        self.return_sequences, self.return_state = bool(return_sequences), bool(return_state)
+        self.go_backwards, self.stateful = bool(go_backwards), bool(stateful)
+        self.zero_output_for_mask = bool(zero_output_for_mask)
+        self.backend, self.seed = backend, seed
+        self.supports_masking = True
+        self.supports_jit = False  # Until the equations are known.
+        self.states: dict[str, Any] = {}
+        ends = WithEnds(net, self.return_sequences, self.return_state)
+        self._parts = _Parts(engine_of(on_tensorflow(unroll(ends), backend)))
+
+    @property
+    def net(self) -> Net:
+        """The net that this layer runs."""
+        net: Net = self._parts.engine.net.inner  # type: ignore[attr-defined]
+        return net
+
+    # Building
+
+    def __call__(self, sequences: Any, *args: Any, **kwargs: Any) -> Any:
+        if not self.built:  # Keras tells `build` no dtypes.
+            given = (sequences, args[0] if args else kwargs.get("initial_state"))
+            self._parts.examples = keras.tree.map_structure(_example, given)
+        return super().__call__(sequences, *args, **kwargs)
+
+    def build(self, sequences_shape: Any, initial_state_shape: Any = None) -> None:
+        parts = self._parts
+        if parts.variables:
+            return
+        if parts.examples is None:
+            parts.examples = _examples((sequences_shape, initial_state_shape))
+        xs = self._arguments(*parts.examples)
+        try:
+            parts.traced = self._trace(xs)
+        except KindError as error:  # Keras's inputs are floats unless told, and tokens are not.
+            parts.is_token = [len(x.shape) == 2 for x in flatten(xs)[0]]
+            try:
+                parts.traced = self._trace(xs)
+            except (KindError, ShapeError):
+                parts.is_token = []
+                raise error from None
+        if self.stateful:
+            self._build_states(flatten(xs)[0][0].shape[0])
+        for name, param in self.net.params().items():
+            parts.variables[param] = _private.add_param(self, param, name)
+        self._seeds = keras.random.SeedGenerator(self.seed) if parts.traced.is_random else None
+        self.supports_jit = self.backend != "native" and not placement(parts.traced.graph, "xla")
+
+    def _build_states(self, rows: int | None) -> None:
+        if rows is None:
+            raise ArgumentError(
+                "a stateful layer needs a fixed batch size. Use keras.Input(shape, batch_size=...)"
+            )
+        graph = self._parts.traced.graph
+        with tf.init_scope():
+            self.states = {
+                name: tf.Variable(tf.zeros((rows, *shape), graph.numpy_dtype(kind)), False)
+                for name, (shape, kind, _) in state_specs(graph).items()
+            }
+
+    def _arguments(self, sequences: Any, initial_state: Any) -> list[Any]:
+        """The net's positional inputs."""
+        states = [] if initial_state is None else keras.tree.flatten(initial_state)
+        is_several = isinstance(sequences, list | tuple)
+        if is_several and self._parts.engine.interface.accepts(len(sequences) + len(states)):
+            return [*sequences, *states]
+        return [sequences, *states]
+
+    def _kind(self, position: int, dtype: Any) -> Kind:
+        if any(self._parts.is_token[position : position + 1]):
+            return "int"
+        return "float" if tf.as_dtype(dtype).is_floating else kind_of(tf.as_dtype(dtype).name)
+
+    def _trace(self, xs: Sequence[Any]) -> Traced:
+        engine = self._parts.engine
+        leaves, arguments, rates = engine.interface.bind(xs, {})
+        specs = (
+            spec_of(x.shape, self._kind(at, x.dtype), rate, True, f"input {path}")
+            for at, (x, rate, path) in enumerate(zip(leaves, rates, arguments.paths()))
+        )
+        return engine.trace(arguments, tuple(specs))
+
+    # Results
+
+    def _dtype_of(self, traced: Traced, node: Node) -> str:
+        if node.dtype == "float" and self.compute_dtype != "float32":
+            return str(self.compute_dtype)
+        return traced.graph.numpy_dtype(node.dtype).name
+
+    def _packed(self, traced: Traced, leaves: Sequence[Any]) -> Any:
+        results, states = traced.results.build(leaves)
+        return (results, *states) if self.return_state else results
+
+    def compute_output_spec(self, sequences: Any, initial_state: Any = None, **_: Any) -> Any:
+        xs = self._arguments(sequences, initial_state)
+        traced = self._trace(xs)
+        leaves, _tree, rates = self._parts.engine.interface.bind(xs, {})
+        timed = (x.shape[:2] for x, rate in zip(leaves, rates) if rate is Rate.STEP)
+        leading = tuple(next(timed, (leaves[0].shape[0], None)))
+        nodes = [traced.graph[at] for at in traced.graph.outputs]
+        return self._packed(
+            traced,
+            [
+                keras.KerasTensor(leading[: n.rate] + n.shape, self._dtype_of(traced, n))
+                for n in nodes
+            ],
+        )
+
+    def compute_output_shape(self, sequences_shape: Any, initial_state_shape: Any = None) -> Any:
+        specs = self.compute_output_spec(*_examples((sequences_shape, initial_state_shape)))
+        return keras.tree.map_structure(lambda spec: spec.shape, specs)
+
+    def compute_mask(self, inputs: Any, previous_mask: Any) -> Any:
+        mask = _first(previous_mask)
+        if mask is None:
+            return None
+        mask = keras.ops.flip(mask, 1) if self.go_backwards else mask
+        traced = self._parts.traced
+        rates = [traced.graph[at].rate for at in traced.graph.outputs]
+        return self._packed(traced, [mask if rate is Rate.STEP else None for rate in rates])
+
+    # Running
+
+    def call(
+        self,
+        sequences: Any,
+        initial_state: Any = None,
+        mask: Any = None,
+        training: Any = False,
+        sequences_mask: Any = None,  # Keras's name for `mask` when there are other tensors too.
+    ) -> Any:
+        engine = self._parts.engine
+        mask = _first([mask, sequences_mask])
+        leaves, arguments, rates = engine.interface.bind(
+            self._arguments(sequences, initial_state), {}
+        )
+        for at, rate in enumerate(rates):
+            if any(self._parts.is_token[at : at + 1]):
+                leaves[at] = tf.cast(leaves[at], tf.int64)
+            if self.go_backwards and rate is Rate.STEP:
+                leaves[at] = tf.reverse(leaves[at], [1])
+        if mask is not None:
+            mask = tf.cast(tf.reverse(mask, [1]) if self.go_backwards else mask, tf.bool)
+        xs = arguments.build(leaves)
+        outputs = self._run(xs, mask, training, is_continued=initial_state is None)
+        traced = self._trace(xs)
+        for at, node in enumerate(traced.graph[index] for index in traced.graph.outputs):
+            if mask is not None and node.rate is Rate.STEP and not self.zero_output_for_mask:
+                outputs[at] = held_over_gaps(outputs[at], mask)
+            outputs[at] = tf.cast(outputs[at], self._dtype_of(traced, node))
+        return self._packed(traced, outputs)
+
+    def _run(self, xs: Sequence[Any], mask: Any, training: Any, is_continued: bool) -> list[Any]:
+        engine = self._parts.engine
+        keywords = {"mask": mask, "training": training}
+        if self._seeds is not None:
+            keywords["seed"] = keras.random.randint((), 0, 2**31 - 1, seed=self._seeds)
+        state = dict(self.states) if self.stateful and is_continued else None
+        with standing_in({param: v.value for param, v in self._parts.variables.items()}):
+            after, results = engine.backend.embed(engine, xs, keywords, state, self.stateful)
+        for name, entry in (after or {}).items():
+            self.states[name].assign(entry)
+        return flatten(results)[0]
+
+    def reset_state(self) -> None:
+        """Makes the next batch of a stateful layer start from `init`."""
+        for variable in self.states.values():
+            variable.assign(tf.zeros_like(variable))
+
+    reset_states = reset_state
+
+    # Saving
+
+    def get_config(self) -> dict[str, Any]:
+        return {
+            **super().get_config(),
+            **{name: getattr(self, name) for name in _OPTIONS},
+            "net": base64.b64encode(to_bytes(self.net)).decode(),
+            # Equal numbers tie a weight to that of another layer in the same file.
+            "ties": [id(variable_of(param)) for param in self.net.params().values()],
+        }
+
+    @classmethod
+    def from_config(cls, config: dict[str, Any]) -> Self:
+        config = dict(config)
+        try:
+            data, ties = base64.b64decode(config.pop("net"), validate=True), config.pop("ties")
+        except (KeyError, TypeError, binascii.Error) as error:
+            raise FormatError(f"the saved layer {config.get('name')!r} is damaged") from error
+        net, loaded = from_bytes(data), _private.objects_of_this_load()
+        for param, tie in zip(net.params().values(), ties):
+            first = loaded.setdefault(("unspool", tie, param.shape, param.dtype), param)
+            if first is not param:
+                adopt_variable(param, variable_of(first))
+        return cls(net, **config)
+
+    def get_build_config(self) -> Any:
+        examples = self._parts.examples if self.built else None
+        return examples and {"examples": keras.saving.serialize_keras_object(examples)}
+
+    def build_from_config(self, config: dict[str, Any]) -> None:
+        self._parts.examples = keras.saving.deserialize_keras_object(config["examples"])
+        self.build(None)
+
+
+keras.saving.register_keras_serializable("unspool")(Layer)
+
+
+def _first(masks: Any) -> Any:
+    return next((mask for mask in keras.tree.flatten(masks) if mask is not None), None)
+
+
+def _example(x: Any) -> Any:
+    if x is None or not hasattr(x, "shape"):
+        return None
+    return keras.KerasTensor(tuple(x.shape), keras.backend.standardize_dtype(x.dtype))
+
+
+def _examples(shapes: tuple[Any, Any]) -> tuple[Any, ...]:
+    return tuple(
+        None if nest is None else keras.tree.map_shape_structure(keras.KerasTensor, nest)
+        for nest in shapes
+    )

@@ -1,0 +1,79 @@
+"""Every use that this package makes of Keras's private interface."""
+
+import weakref
+from collections.abc import Iterator
+from typing import Any, NamedTuple
+
+import keras
+from keras.src.backend.common import global_state
+
+from unspool_ir import Param
+from unspool_session.compiler import variable_of
+
+
+class ParamVariable(keras.Variable):  # type: ignore[misc]
+    """A Keras variable over the `tf.Variable` that holds a `Param`. Either side may freeze it."""
+
+    def __init__(self, param: Param, name: str) -> None:
+        self.param, self._home = param, variable_of(param)
+        super().__init__(
+            "zeros", param.shape, param.dtype.name, autocast=False, name=name.replace("/", "_")
+        )
+
+    def _initialize_with_initializer(self, initializer: Any) -> None:
+        self._value = self._home
+
+    @property
+    def trainable(self) -> bool:
+        return bool(self._trainable and self.param.trainable)
+
+    @trainable.setter
+    def trainable(self, value: bool) -> None:
+        self._trainable = bool(value)
+
+
+_VARIABLES: weakref.WeakValueDictionary[int, ParamVariable] = weakref.WeakValueDictionary()
+
+
+def add_param(layer: Any, param: Param, name: str) -> ParamVariable:
+    """Makes `param` a weight of `layer`. All layers get one variable, so it is updated once."""
+    key = id(variable_of(param))
+    variable = _VARIABLES.get(key)
+    if variable is None:
+        variable = _VARIABLES[key] = ParamVariable(param, name)
+    # Frozen ones too, so that the order of the weights does not depend on what is frozen.
+    layer._tracker.add_to_store("trainable_variables", variable)
+    if not layer.trainable:
+        variable.trainable = False
+    return variable
+
+
+def objects_of_this_load() -> dict[Any, Any]:
+    """A table that lives for as long as Keras is loading one file."""
+    table = global_state.get_global_attribute("shared_objects/id_to_obj_map")
+    return {} if table is None else table
+
+
+def mask_of(tensor: Any) -> Any:
+    return getattr(tensor, "_keras_mask", None)
+
+
+def set_mask(tensor: Any, mask: Any) -> None:
+    tensor._keras_mask = mask
+
+
+class Call(NamedTuple):
+    """One call of a layer or an op on the symbolic tensors of a functional model."""
+
+    operation: Any
+    args: tuple[Any, ...]
+    kwargs: dict[str, Any]
+    outputs: list[Any]
+
+
+def calls_of(model: Any) -> Iterator[Call]:
+    """The calls of a functional model, each after those that it reads."""
+    for _, nodes in sorted(model._nodes_by_depth.items(), reverse=True):
+        for node in nodes:
+            if node.operation and not node.is_input:
+                yield Call(node.operation, node.arguments.args, node.arguments.kwargs, node.outputs)

@@ -1,0 +1,227 @@
+"""TensorFlow's ops with axes, as equations. Each rule takes the op and a reader of its inputs."""
+
+import math
+from collections.abc import Callable
+from dataclasses import replace
+from typing import Any, Protocol
+
+import numpy as np
+
+import unspool_ir as us
+from unspool.keras._values import ROWS, STEPS, Refusal, Value, aligned, refuse_axis
+
+
+class Inputs(Protocol):
+    def value(self, tensor: Any) -> Value: ...
+    def number(self, tensor: Any) -> Any: ...
+    def factor(self, x: us.Signal) -> us.Signal: ...
+
+
+Rule = Callable[[Any, Inputs], Value | list[Value]]
+
+_WITHIN_A_STEP: dict[str, Callable[..., us.Signal]] = {
+    "All": us.all,
+    "Any": us.any,
+    "Max": us.max,
+    "Mean": us.mean,
+    "Min": us.min,
+    "Prod": us.prod,
+    "Sum": us.sum,
+}
+_OVER_TIME: dict[str, Callable[[us.Signal], us.Signal]] = {
+    "Any": us.time_max,
+    "Max": us.time_max,
+    "Mean": us.time_mean,
+    "Min": lambda x: -us.time_max(-x),
+    "Sum": us.time_sum,
+}
+
+
+def _reduce(op: Any, inputs: Inputs) -> Value:
+    x, keep = inputs.value(op.inputs[0]), op.get_attr("keep_dims")
+    axes = {int(axis) % x.rank for axis in np.ravel(inputs.number(op.inputs[1]))}
+    is_over_time = x.leading == STEPS and 1 in axes and op.type in _OVER_TIME
+    within = tuple(x.axis(axis) for axis in sorted(axes - {1} if is_over_time else axes))
+    y = _WITHIN_A_STEP[op.type](x.signal, within, keep) if within else x.signal
+    if not is_over_time:
+        return x.holding(y)
+    y = _OVER_TIME[op.type](y)
+    return Value(y[None] if keep else y, ROWS, x.dtype)
+
+
+def _softmax(op: Any, inputs: Inputs) -> Value:
+    x = inputs.value(op.inputs[0])
+    return x.holding((us.softmax if op.type == "Softmax" else us.log_softmax)(x.signal, x.axis(-1)))
+
+
+def _product(op: Any, inputs: Inputs) -> Value:
+    a, b = map(inputs.value, op.inputs)
+    flags = ("transpose_a", "transpose_b") if op.type == "MatMul" else ("adj_x", "adj_y")
+    left, right = (
+        _swapped(x) if op.get_attr(flag) else x for x, flag in zip((a, b), flags, strict=True)
+    )
+    if not right.leading and right.rank == 2:
+        left.axis(-1)
+        return left.holding(inputs.factor(left.signal) @ right.signal)
+    for x in (left, right):
+        x.axis(-2)
+    (p, q), like = aligned([left, right])
+    return like.holding(p @ q)
+
+
+def _swapped(x: Value) -> Value:
+    return x.holding(us.transpose(x.signal, [*range(x.axis(-2)), x.axis(-1), x.axis(-2)]))
+
+
+def _features(op: Any, x: Value) -> tuple[int, ...]:
+    """The shape of an output that has the leading axes of `x`."""
+    shape = op.outputs[0].shape
+    if shape.rank is None or shape.rank < x.leading or not shape[x.leading :].is_fully_defined():
+        refuse_axis(x.leading - 1)
+    if any(size is not None for size in shape[: x.leading]):
+        raise Refusal("it fixes the batch size or the length")
+    return tuple(shape[x.leading :])
+
+
+def _flattened_product(op: Any, inputs: Inputs) -> Value | None:
+    """The product in `tensordot`, which folds time into the batch and then unfolds it."""
+    if op.type != "MatMul" or op.inputs[0].op.type != "Reshape":
+        return None
+    x, matrix = inputs.value(op.inputs[0].op.inputs[0]), inputs.value(op.inputs[1])
+    if matrix.leading or op.get_attr("transpose_a") or op.get_attr("transpose_b"):
+        return None
+    size = matrix.signal.shape[0]
+    if math.prod(x.signal.shape) % size:
+        return None
+    rows = x.signal if x.signal.shape[-1:] == (size,) else us.reshape(x.signal, (-1, size))
+    return x.holding(rows @ matrix.signal)
+
+
+def _reshape(op: Any, inputs: Inputs) -> Value:
+    x = _flattened_product(op.inputs[0].op, inputs) or inputs.value(op.inputs[0])
+    shape = _features(op, x)
+    if math.prod(shape) != math.prod(x.signal.shape):
+        refuse_axis(x.leading - 1)
+    return x.holding(us.reshape(x.signal, shape))
+
+
+def _broadcast(op: Any, inputs: Inputs) -> Value:
+    x = inputs.value(op.inputs[0])
+    if x.leading and op.outputs[0].shape.rank != x.rank:
+        refuse_axis(0)
+    return x.holding(us.broadcast_to(x.signal, _features(op, x)))
+
+
+def _expand(op: Any, inputs: Inputs) -> Value:
+    x = inputs.value(op.inputs[0])
+    return x.holding(us.expand_dims(x.signal, x.axis(inputs.number(op.inputs[1]).item(), 1)))
+
+
+def _transpose(op: Any, inputs: Inputs) -> Value:
+    x, order = inputs.value(op.inputs[0]), inputs.number(op.inputs[1])
+    for axis in range(x.leading):
+        if order[axis] != axis:
+            refuse_axis(axis)
+    return x.holding(us.transpose(x.signal, [x.axis(axis) for axis in order[x.leading :]]))
+
+
+def _concatenate(op: Any, inputs: Inputs) -> Value:
+    signals, like = aligned([inputs.value(x) for x in op.inputs[:-1]])
+    return like.holding(us.concatenate(signals, like.axis(inputs.number(op.inputs[-1]))))
+
+
+def _stack(op: Any, inputs: Inputs) -> Value:
+    signals, like = aligned([inputs.value(x) for x in op.inputs])
+    return like.holding(us.stack(signals, like.axis(op.get_attr("axis"), 1)))
+
+
+def _split(op: Any, inputs: Inputs) -> list[Value]:
+    x = inputs.value(op.inputs[op.type == "Split"])
+    if op.type == "Unpack":
+        axis = x.axis(op.get_attr("axis"))
+        return [x.holding(us.take(x.signal, at, axis)) for at in range(len(op.outputs))]
+    axis = x.axis(inputs.number(op.inputs[0 if op.type == "Split" else 2]))
+    ends = np.cumsum([y.shape[x.leading + axis] for y in op.outputs])
+    return [x.holding(part) for part in us.split(x.signal, ends[:-1].tolist(), axis)]
+
+
+def _slice(op: Any, inputs: Inputs) -> Value:
+    x, key = inputs.value(op.inputs[0]), _key(op, inputs)
+    if Ellipsis in key:
+        at, used = key.index(Ellipsis), sum(k not in (None, Ellipsis) for k in key)
+        key[at : at + 1] = [slice(None)] * (x.rank - used)
+    whole = (slice(None), slice(None, None, 1), slice(0, None, 1))
+    for axis, part in enumerate(key[: x.leading]):
+        if axis == 1 and part in (0, -1):
+            edge = us.first if (part == 0) != x.backward else us.last
+            return Value(edge(x.signal)[tuple(key[2:])], ROWS, x.dtype)
+        if axis == 1 and part == slice(None, None, -1):
+            x = replace(x, backward=not x.backward)
+        elif part not in whole:
+            refuse_axis(axis)
+    return x.holding(x.signal[tuple(key[x.leading :])])
+
+
+def _key(op: Any, inputs: Inputs) -> list[Any]:
+    """What was written between the brackets."""
+    key: list[Any] = []
+    for at, (begin, end, stride) in enumerate(
+        zip(*(inputs.number(x).tolist() for x in op.inputs[1:]))
+    ):
+        ellipsis, new, shrink, no_begin, no_end = (
+            op.get_attr(f"{name}_mask") >> at & 1
+            for name in ("ellipsis", "new_axis", "shrink_axis", "begin", "end")
+        )
+        steps = slice(None if no_begin else begin, None if no_end else end, stride)
+        key.append(... if ellipsis else None if new else begin if shrink else steps)
+    return key
+
+
+def _reverse(op: Any, inputs: Inputs) -> Value:
+    x = inputs.value(op.inputs[0])
+    for axis in inputs.number(op.inputs[1]):
+        if x.leading == STEPS and axis % x.rank == 1:
+            x = replace(x, backward=not x.backward)
+        else:
+            x = x.holding(x.signal[(*[slice(None)] * x.axis(axis), slice(None, None, -1))])
+    return x
+
+
+def _gather(op: Any, inputs: Inputs) -> Value:
+    table, index = map(inputs.value, op.inputs[:2])
+    axis = table.axis(inputs.number(op.inputs[2]) if op.type == "GatherV2" else 0)
+    if op.get_attr("batch_dims") or (index.leading and (table.leading or axis)):
+        raise Refusal("it gathers with indices for each row from more than a table's first axis")
+    return (index if index.leading else table).holding(us.take(table.signal, index.signal, axis))
+
+
+def _image(op: Any, inputs: Inputs) -> Value:
+    x, padding = inputs.value(op.inputs[0]), op.get_attr("padding").decode().lower()
+    if x.leading != ROWS:
+        raise Refusal("it reads across steps as if they were an image. Use TimeDistributed")
+    is_dilated = op.type == "Conv2D" and set(op.get_attr("dilations")) != {1}
+    if op.get_attr("data_format") != b"NHWC" or padding == "explicit" or is_dilated:
+        raise Refusal("only channels_last, with no dilation, can be converted")
+    strides = op.get_attr("strides")[1:3]
+    if op.type == "Conv2D":
+        return x.holding(us.conv2d(x.signal, inputs.value(op.inputs[1]).signal, strides, padding))
+    pool = us.max_pool if op.type == "MaxPool" else us.avg_pool
+    return x.holding(pool(x.signal, op.get_attr("ksize")[1:3], strides, padding))
+
+
+RULES: dict[str, Rule] = {
+    **dict.fromkeys(_WITHIN_A_STEP, _reduce),
+    **dict.fromkeys(("Softmax", "LogSoftmax"), _softmax),
+    **dict.fromkeys(("MatMul", "BatchMatMulV2", "BatchMatMulV3"), _product),
+    **dict.fromkeys(("Reshape", "Squeeze"), _reshape),
+    **dict.fromkeys(("Split", "SplitV", "Unpack"), _split),
+    **dict.fromkeys(("GatherV2", "ResourceGather"), _gather),
+    **dict.fromkeys(("Conv2D", "MaxPool", "AvgPool"), _image),
+    "BroadcastTo": _broadcast,
+    "ConcatV2": _concatenate,
+    "ExpandDims": _expand,
+    "Pack": _stack,
+    "ReverseV2": _reverse,
+    "StridedSlice": _slice,
+    "Transpose": _transpose,
+}
