@@ -1,0 +1,127 @@
+"""Other vector widths, another compiler and another architecture give the reference's results."""
+
+import platform
+import shutil
+import subprocess
+from pathlib import Path
+
+import numpy as np
+import pytest
+
+import unspool_ir as us
+from packages.native.tests.support import (
+    INPUTS,
+    LSTM,
+    assert_close,
+    gappy,
+    normal,
+    output_of,
+    results,
+    start,
+)
+from unspool_ir.compiler import Backend, remade
+from unspool_native import native
+from unspool_native._kernel import _RUNTIME, _typed
+from unspool_native._toolchain import C_FOLDER, build, toolchain
+from unspool_native.compiler import generate
+from unspool_unroll import unroll
+from unspool_unroll.compiler import optimise
+
+ARM_CC, ARM_ROOT = "aarch64-linux-gnu-gcc", "/usr/aarch64-linux-gnu"
+
+
+def needs(*programs):
+    missing = [name for name in programs if not shutil.which(name)]
+    return pytest.mark.skipif(bool(missing), reason=f"{' and '.join(missing)} is not installed")
+
+
+def needs_x86(feature):
+    info = Path("/proc/cpuinfo")
+    has = platform.machine() == "x86_64" and info.exists() and feature in info.read_text().split()
+    return pytest.mark.skipif(not has, reason=f"the processor has no {feature}")
+
+
+def check_against_the_reference(move=native):
+    cell = LSTM()
+
+    def varied(x):
+        h = cell(x)
+        chosen = us.where(h > 0, us.log_softmax(h), us.sin(h) * us.max(h))
+        return chosen + us.one_hot(us.argmax(x), cell.units) * us.random.uniform(h.shape)
+
+    model, x = unroll(us.net(varied)), normal(7, 23, INPUTS)
+    keywords = gappy(7, 23) | {"seed": 1}
+    assert_close(results(move(model), x, **keywords), results(model, x, **keywords))
+
+
+@pytest.mark.parametrize(
+    ("compiler", "flags"),
+    [
+        pytest.param("cc", "-march=haswell", id="AVX2", marks=needs_x86("avx2")),
+        pytest.param("cc", "-march=x86-64", id="SSE2", marks=needs_x86("sse2")),
+        pytest.param("clang", "", id="clang", marks=needs("clang")),
+    ],
+)
+def test_another_build(compiler, flags):
+    output_of(start(check_against_the_reference, CC=compiler, UNSPOOL_CFLAGS=flags))
+
+
+class Emulated(Backend):
+    """Builds each kernel with $CC, and runs it under QEMU in a program that holds its arrays."""
+
+    name = "emulated"
+
+    def __init__(self, folder):
+        self.folder = folder
+
+    def simplify(self, graph):
+        return optimise(graph)
+
+    def compile(self, graph, *, stepwise):
+        program = generate(graph, stateful=False)
+        sources = [program.source, *(_typed(name, 4) for name in program.needs), _RUNTIME]
+        libraries = [build(toolchain(), source) for source in sources]
+        weights = [param.value for param in program.params]
+
+        def run(feed):
+            nodes, leading = [graph[at] for at in graph.outputs], (feed.rows, feed.steps)
+            outputs = [np.empty(leading[: n.rate] + n.shape, "float32") for n in nodes]
+            main = self.folder / "main"
+            source = main_source(feed, [*feed.inputs, *weights, *program.constants], outputs)
+            command = [ARM_CC, f"-I{C_FOLDER}", "-o", main, "-xc", "-", "-xnone", *libraries]
+            subprocess.run(command, input=source, text=True, check=True)
+            written = subprocess.check_output(["qemu-aarch64", "-L", ARM_ROOT, main])
+            ends = np.cumsum([y.nbytes for y in outputs])
+            parts = np.split(np.frombuffer(written, "uint8"), ends[:-1])
+            return [part.view(y.dtype).reshape(y.shape) for part, y in zip(parts, outputs)], None
+
+        return run
+
+
+def main_source(feed, inputs, outputs):
+    def literal(array):
+        return f"(ALIGNED uint8_t[]){{{','.join(map(str, array.tobytes()))}}}"
+
+    writes = (f"fwrite(outputs[{i}], 1, {y.nbytes}, stdout);" for i, y in enumerate(outputs))
+    return f"""
+        #include <stdio.h>
+        #include <stdlib.h>
+        #include "kernel.h"
+        extern const Kernel unspool_kernel;
+        int64_t unspool_run(const Kernel *, Call *);
+        const void *inputs[] = {{{", ".join(map(literal, inputs))}}};
+        int main(void) {{
+          void *outputs[] = {{{", ".join(f"malloc({y.nbytes})" for y in outputs)}}};
+          Call call = {{.rows = {feed.rows}, .steps = {feed.steps}, .seed = {feed.seed},
+                        .threads = 2, .inputs = inputs, .outputs = outputs,
+                        .mask = {literal(feed.mask)}, .reset = {literal(feed.reset)}}};
+          if (unspool_run(&unspool_kernel, &call)) return 1;
+          {" ".join(writes)}
+        }}"""
+
+
+@needs(ARM_CC, "qemu-aarch64")
+def test_arm64(tmp_path, monkeypatch):
+    monkeypatch.setenv("CC", ARM_CC)
+    monkeypatch.delenv("UNSPOOL_CFLAGS", raising=False)
+    check_against_the_reference(lambda model: remade(model, Emulated(tmp_path)))
