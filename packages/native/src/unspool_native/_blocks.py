@@ -63,7 +63,7 @@ _WHOLE_VECTORS = {
     "round",
     "mix",
 }
-_IDENTITIES = {
+_IDENTITIES: dict[Kind, dict[str, float]] = {
     "float": {"add": 0, "multiply": 1, "maximum": -math.inf, "minimum": math.inf},
     "int": {"add": 0, "multiply": 1, "maximum": -(2**63), "minimum": 2**63 - 1},
 }
@@ -128,7 +128,7 @@ class BlockWriter:
         """Where the current vector starts, and how far apart its lanes are."""
         buffer = view.buffer
         name = buffer.name + (
-            f"_{'back' if view.by < 0 else 'ahead'}{abs(view.by)}" if view.by else ""
+            f"__{'back' if view.by < 0 else 'ahead'}{abs(view.by)}" if view.by else ""
         )
         name = f"p{name[1:]}"
         self._pointers[name] = (
@@ -195,7 +195,7 @@ class BlockWriter:
             or target.buffer.home is Home.REGISTER
             or target.size == target.buffer.size
         ):
-            name = target.buffer.name + ("_new" if "overwrites" in task.settings else "")
+            name = target.buffer.name + ("__new" if "overwrites" in task.settings else "")
             self._body.append(f"const {VECTOR_TYPE[target.buffer.dtype]} {name} = {value};")
             value = self._values[target] = name
         if target.buffer.home is not Home.REGISTER:
@@ -205,7 +205,8 @@ class BlockWriter:
         op, kind = task.op, task.reads[-1].buffer.dtype
         if op == "uniform" and self._domain:  # Its second view numbers the elements.
             first = linear(*zip(self._axes, task.reads[1].strides))[3:]
-            return f"uniform_elements({self._read(task.reads[0])}[0], {first}, {task.reads[1].strides[-1]})"
+            key, stride = self._read(task.reads[0]), task.reads[1].strides[-1]
+            return f"uniform_elements({key}[0], {first}, {stride})"
         args = [self._read(view) for view in task.reads]
         if op == "copy":
             return args[0]
@@ -217,7 +218,8 @@ class BlockWriter:
             return f"pick{SUFFIX[kind]}({', '.join(args)})"
         if op == "checked":
             self._sites.append(task.node)
-            return f"v_checked(tile, {len(self._sites) - 1}, {args[0]}, {int(task.node.attrs['size'])}, {self._n})"
+            site, size = len(self._sites) - 1, int(task.node.attrs["size"])
+            return f"v_checked(tile, {site}, {args[0]}, {size}, {self._n})"
         if op in _OPERATORS:
             return (_OPERATORS | _ON_INTEGERS if kind == "int" else _OPERATORS)[op].format(*args)
         return (
@@ -233,7 +235,8 @@ class BlockWriter:
         if len(task.reads) == 2:
             lost = task.reads[1]
             steps = [
-                f"const vreal before = {self._fetch(target)}, term = {value} + {self._fetch(lost)};",
+                f"const vreal before = {self._fetch(target)};",
+                f"const vreal term = {value} + {self._fetch(lost)};",
                 self._store(target, "before + term"),
                 self._store(lost, "rounding_lost(before, term, before + term)"),
             ]

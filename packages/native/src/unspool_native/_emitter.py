@@ -5,7 +5,7 @@ from dataclasses import dataclass, field, replace
 from typing import Any
 
 from unspool_ir.compiler import Kind, Node, Rate, Shape, unique
-from unspool_native._memory import VECTOR, Buffer, History, Home, View, vector_order
+from unspool_native._memory import Buffer, History, Home, View, vector_order, whole_vectors
 from unspool_native._tasks import FINISH, PREPARE, Task, rate_of_section
 
 
@@ -107,7 +107,7 @@ class Emitter:
         """A matrix in the panels that the product routine streams through."""
         key = (weights, self.section, "packed")
         if key not in self.into.copies:
-            shape = (weights.shape[0], -(-weights.shape[1] // VECTOR) * VECTOR)
+            shape = (weights.shape[0], whole_vectors(weights.shape[1]))
             self.into.copies[key] = Buffer(
                 self.name("_weights"), shape, "float", Rate.SHARED
             ).whole()

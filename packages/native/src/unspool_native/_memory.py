@@ -64,7 +64,7 @@ class Buffer:
         """The elements that one row may be written to."""
         if not self.is_vector or self.home is Home.INPUT or (self.is_long_lived and self.size <= 8):
             return self.size
-        padded = -(-self.size // VECTOR) * VECTOR
+        padded = whole_vectors(self.size)
         # Rows a multiple of 1 KiB apart would compete for the same few cache sets.
         return padded + VECTOR if padded % 256 == 0 else padded
 
@@ -85,12 +85,16 @@ class History(Buffer):
     section: int = 0
 
 
+def whole_vectors(count: int) -> int:
+    return -(-count // VECTOR) * VECTOR
+
+
 def row_major(shape: Shape) -> Shape:
     return tuple(math.prod(shape[axis + 1 :]) for axis in range(len(shape)))
 
 
 def vector_order(shape: Shape) -> Shape:
-    """The axes, with the one to run vectors along last: a short last axis gives way to a long one."""
+    """The axes, ending in the one for vectors: a short last axis gives way to a long one."""
     axes = [axis for axis, size in enumerate(shape) if size > 1]
     best = max(reversed(axes), key=shape.__getitem__, default=None)
     if best is None or shape[axes[-1]] >= min(VECTOR, shape[best] // 2):

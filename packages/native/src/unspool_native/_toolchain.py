@@ -83,7 +83,12 @@ def _probe(compiler: str, extra_flags: str, _path: str | None) -> Toolchain:
 @functools.cache
 def _temporary_folder() -> Path:
     folder, owner = tempfile.mkdtemp(prefix="unspool-"), os.getpid()
-    atexit.register(lambda: os.getpid() == owner and shutil.rmtree(folder, ignore_errors=True))
+
+    @atexit.register
+    def remove() -> None:
+        if os.getpid() == owner:  # Not when a forked child ends.
+            shutil.rmtree(folder, ignore_errors=True)
+
     return Path(folder)
 
 

@@ -46,8 +46,11 @@ def run_loop(
     if not isinstance(timeline.rows, int) or not timeline.rows:  # Not every op takes no rows.
         end = end * tf.minimum(timeline.rows, 1)
     start = (tf.constant(0), body.first_memories, lists)
-    state = tf.while_loop(lambda done, *_: done < end, advance, start, parallel_iterations=1)
-    lists = advance(*state, count=steps % stride)[2] if stride > 1 else state[2]
+    done, memories, lists = tf.while_loop(
+        lambda done, *_: done < end, advance, start, parallel_iterations=1
+    )
+    if stride > 1:
+        lists = advance(done, memories, lists, steps % stride)[2]
     stacked = {}
     for index, handle, shape, dtype in zip(body.kept, lists, shapes, dtypes):
         whole = tf.raw_ops.TensorListStack(

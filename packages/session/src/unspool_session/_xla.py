@@ -15,7 +15,7 @@ def lower_xla(graph: Graph, feed: Feed, weights: Weights) -> Lowered:
     known = {name: tf.get_static_value(getattr(feed, name)) for name in ("rows", "steps")}
     if any(size == 0 for size in known.values() if size is not None):
         return lower_plain(graph, feed, weights)
-    sizes = {name: int(size) for name, size in known.items() if size is not None}
+    sizes: dict[str, Any] = {name: int(size) for name, size in known.items() if size is not None}
     passed = {k: v for k, v in feed._asdict().items() if v is not None and k not in sizes}
 
     @tf.function(jit_compile=True, autograph=False)  # type: ignore[untyped-decorator]

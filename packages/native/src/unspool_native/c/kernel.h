@@ -134,7 +134,7 @@ EXPORTED void unspool_start_edge_value(const Tile *, int carry, Rows to);
 EXPORTED void unspool_copy_edge_value(const Tile *, Span, bool is_last, bool is_carried, Rows from,
                                       Rows to);
 EXPORTED void unspool_carry_steps(const Tile *, Span, int carry, Rows from);
-EXPORTED void unspool_carry_value(const Tile *, int carry, Rows from);
+EXPORTED void unspool_carry_sequences(const Tile *, int carry, Rows from);
 EXPORTED void unspool_take(int64_t rows, Rows table, int64_t size, Rows index, Rows to);
 EXPORTED void unspool_fail(const Tile *, Outcome, int64_t site, int64_t index, int64_t limit);
 

@@ -107,7 +107,7 @@ void unspool_carry_steps(const Tile *tile, Span span, int carry, Rows from) {
   }
 }
 
-void unspool_carry_value(const Tile *tile, int carry, Rows from) {
+void unspool_carry_sequences(const Tile *tile, int carry, Rows from) {
   char *state = state_after(tile->kernel, tile->call, FIRST_CARRY + carry);
   for (int64_t r = 0; r < tile->count; r++)
     if (tile->sequences[r].is_last)
