@@ -12,6 +12,7 @@ from conformance.catalogue import GROUPS
 from conformance.compare import TOLERANCE, assert_same
 from conformance.exports import c_program, runtime
 from conformance.exports.subjects import SEED, Subject, graph_of, sampled, streams_without
+from conformance.systems.system import System
 
 LENGTHS = np.array([6, 3, 0, 5])
 NOT_IN_C = ("svd",)
@@ -52,6 +53,20 @@ def test_c(group, compiler, dtype, flags, tmp_path):
     us.export.c(subject, tmp_path, *subject.inputs, name="model")
     found = c_program.streamed(tmp_path, subject.feed(), SEED, compiler, *flags)
     assert_same(subject.renamed(found), subject.streamed(), TOLERANCE[dtype])
+
+
+def test_a_random_system_is_the_same_when_loaded_and_in_c(system_seed, tmp_path):
+    system = System(system_seed)
+    net = us.net(lambda xs, zs: system(xs[0], zs[0])["y"], per_sequence=("zs",))
+    us.save(net, tmp_path / "net", [system.x], [system.z])
+    loaded = us.load(tmp_path / "net")
+    expected = us.unroll(net)([system.x], [system.z], seed=SEED)
+    assert_same(us.unroll(loaded)([system.x], [system.z], seed=SEED), expected, tolerance=0)
+    if not system.terms.is_causal or not shutil.which("gcc"):
+        return
+    us.export.c(loaded, tmp_path, name="model")
+    found = c_program.streamed(tmp_path, {"xs.0": system.x, "zs.0": system.z}, SEED, "gcc", "-O3")
+    assert_same([found[f"output.{at}"] for at in range(len(expected))], expected)
 
 
 def test_litert(tmp_path):

@@ -94,8 +94,9 @@ def test_c_keeps_large_values_off_the_stack_and_may_work_in_place(tmp_path):
 
 
 @pytest.mark.parametrize("compiler", ["gcc", "clang"])
-def test_c_has_no_warning_for_foreseeable_conditions(tmp_path, compiler):
+def test_c_has_no_warning_for_foreseeable_values(tmp_path, compiler):
     def equations(i, p):
+        p = p & us.broadcast_to(p, (4, 4))[i, i]
         return [i == i, (i < 0) & (i > 1), p | ~p, p.astype("int") < 0, i // 0, i * -(2**63)]
 
     us.export.c(us.net(equations), tmp_path, [[0]], [[True]], name="net")
@@ -203,6 +204,24 @@ def test_litert_divides_integers_exactly(tmp_path):
     us.export.litert(us.net(lambda x: x[0] // x[1]), tmp_path / "net.tflite", pairs)
     expected = [int(a) // int(b) if b else 0 for a, b in pairs[0, 0].T]
     assert_array_equal(litert_outputs(tmp_path / "net.tflite", pairs)[0, 0], expected)
+
+
+def test_a_bad_index_is_an_error_in_tensorflow_and_litert_and_raw_ops_export(tmp_path):
+    import tensorflow as tf
+
+    net = us.net(lambda x: us.op("LeakyRelu", alpha=0.5)(us.take([-1.0, 2.0], x - 1)))
+    model, tokens = us.tf(us.unroll(net), backend="graph"), np.array([[1, 2]])
+    model(tokens)
+    with pytest.raises(us.ArgumentError, match="Pass example inputs"):
+        us.export.litert(model, tmp_path / "lite")
+    us.export.litert(model, tmp_path / "lite", tokens)
+    us.export.saved_model(model, tmp_path / "saved")
+    whole = signatures(tmp_path / "saved")["serving_default"]
+    for run in (lambda x: litert_outputs(tmp_path / "lite", x), lambda x: whole(x=x)["output"]):
+        assert_array_equal(run(tokens), [[-0.5, 2]])
+        for shift in (-1, 1):
+            with pytest.raises((RuntimeError, tf.errors.InvalidArgumentError), match=r"(?i)gather"):
+                run(tokens + shift)
 
 
 def test_litert_finds_the_op_that_its_converter_refuses(tmp_path):

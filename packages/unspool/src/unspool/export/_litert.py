@@ -10,12 +10,12 @@ from unspool.export._litert_ops import FACTORISATIONS, LARGEST_MATRIX, in_built_
 from unspool.export._step import (
     inference_graph,
     ports_of,
-    refuse,
+    refusal,
     refuse_ops,
     step_graph,
     with_weights_folded,
 )
-from unspool_ir import ArgumentError, EquationError, Model, Net
+from unspool_ir import ArgumentError, EquationError, Error, Model, Net
 from unspool_ir.compiler import Array, Feed, Graph, Rate, Reference, as_int
 
 TARGET = "LiteRT"
@@ -77,7 +77,14 @@ def litert(
     _refuse_what_is_known_to_fail(graph)
     whole = inference_graph(traced, stateful=False)
     trial = _trial(whole, examples, batch)
-    expected, _ = Reference().compile(whole, stepwise=False)(trial)
+    try:
+        expected, _ = Reference().compile(whole, stepwise=False)(trial)
+    except Error as error:
+        raise ArgumentError(
+            f"the export is tried before it is written, and on that trial's inputs {error.reason}. "
+            "Pass example inputs that the net can run",
+            error.source,
+        ) from error
 
     # Imported late, since the C export needs no TensorFlow.
     from unspool.export._litert_runtime import converted_and_run
@@ -101,7 +108,7 @@ def _refuse_what_is_known_to_fail(graph: Graph) -> None:
     refuse_ops(graph, ("uniform", "svd", "lgamma", "digamma"), TARGET)
     for node in graph.nodes:
         if node.op in FACTORISATIONS and graph[node.args[0]].shape[-1] > LARGEST_MATRIX:
-            refuse(node, TARGET, f" of a matrix of over {LARGEST_MATRIX} rows")
+            raise refusal(node, TARGET, f" of a matrix of over {LARGEST_MATRIX} rows")
 
 
 def _trial(graph: Graph, examples: Feed | None, batch: int | None) -> Feed:

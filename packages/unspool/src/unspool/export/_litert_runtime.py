@@ -12,7 +12,7 @@ import tensorflow as tf
 
 from unspool.export import _signatures
 from unspool.export._litert import TARGET
-from unspool.export._step import Ports, refuse
+from unspool.export._step import Ports, refusal
 from unspool_ir import BackendError
 from unspool_ir.compiler import Array, Feed, Graph, Rate, rewrite
 
@@ -38,10 +38,7 @@ def converted_and_run(
     if fails == len(graph.nodes) or not graph[fails].args:
         raise BackendError(f"{TARGET} failed on this net: {cause}") from failure
     operands = ", ".join(f"{graph[at].dtype}{list(graph[at].shape)}" for at in graph[fails].args)
-    try:
-        refuse(graph[fails], TARGET, f" of {operands} in its built-in ops")
-    except Exception as refusal:
-        raise refusal from failure
+    raise refusal(graph[fails], TARGET, f" of {operands} in its built-in ops") from failure
 
 
 def _beginning(graph: Graph, ports: Ports, last: int) -> tuple[Graph, Ports]:

@@ -9,7 +9,7 @@ from typing import Any, NamedTuple, TypeAlias
 
 import tensorflow as tf
 
-from unspool.export._step import Ports, future_read, inference_graph, ports_of, refuse, step_graph
+from unspool.export._step import Ports, future_read, inference_graph, ports_of, refusal, step_graph
 from unspool_ir import FileError, Net, Param
 from unspool_ir.compiler import Feed, Graph, Rate, Shape, Spec, Traced, unique
 from unspool_session.compiler import lower, lower_pointwise
@@ -113,11 +113,11 @@ def saved_model_writer(net: Net, traced: Traced) -> Callable[[Path], None]:
     with without_name_warnings():
         signatures = {
             "serving_default": _over_time(whole, keys, weights, {}),
-            "sequence": _over_time(carrying, keys, weights, traced_state(traced, keys)),
+            "sequence": _over_time(carrying, keys, weights, _state_keys(traced, keys)),
             "zero_state": zero_state(carrying, keys),
         }
         if future_read(traced) is None and "seed" in carrying.ops:
-            state = traced_state(traced, keys)
+            state = _state_keys(traced, keys)
             signatures["step"] = _over_time(carrying, keys, weights, state, timed=False)
         elif future_read(traced) is None:
             signatures["step"] = pointwise_step(step_graph(net, traced, _TARGET), keys, weights)
@@ -133,7 +133,7 @@ def saved_model_writer(net: Net, traced: Traced) -> Callable[[Path], None]:
     return write
 
 
-def traced_state(traced: Traced, keys: Keys) -> dict[str, str]:
+def _state_keys(traced: Traced, keys: Keys) -> dict[str, str]:
     """The key of each entry of the model's state."""
     return dict(zip(ports_of(traced).state, keys.state))
 
@@ -202,4 +202,4 @@ def _refuse_python(graph: Graph) -> None:
             )
         )
         if traced.variables or "PyFunc" in str(traced.graph.as_graph_def()):
-            refuse(node, _TARGET, ", which calls Python or holds variables of its own")
+            raise refusal(node, _TARGET, ", which calls Python or holds variables of its own")

@@ -1,7 +1,7 @@
 """One streaming step as a graph with no cycle, whose state goes in and comes out."""
 
 from collections.abc import Collection
-from typing import NamedTuple, NoReturn
+from typing import NamedTuple
 
 import numpy as np
 
@@ -103,14 +103,14 @@ def with_weights_folded(graph: Graph) -> Graph:
         return rewrite(graph, rule)
 
 
-def refuse(node: Node, target: str, why: str = "") -> NoReturn:
+def refusal(node: Node, target: str, why: str = "") -> EquationError:
     is_foreign = node.op == "foreign"
     name = node.attrs["function"].description if is_foreign else _PUBLIC_NAMES.get(node.op, node.op)
     remedy = "Write it with other ops, or choose another export"
-    raise EquationError(f"{target} cannot express {name}{why}. {remedy}", node.source)
+    return EquationError(f"{target} cannot express {name}{why}. {remedy}", node.source)
 
 
 def refuse_ops(graph: Graph, ops: Collection[str], target: str) -> None:
     for node in graph.nodes:
         if node.op in ops:
-            refuse(node, target)
+            raise refusal(node, target)

@@ -200,6 +200,9 @@ class Body:
     def _take(self, node: Node) -> Place:
         (table, which), y = node.args, self._new(node)
         rank = len(self.graph[which].shape)
+        if self.graph[table].shape[0] == 1 or self.graph[table].op in _VIEWS:
+            # All rows may be the same, and compilers warn of an index that nothing reads.
+            self.lines.append(f"(void){self._element(which, [Position()] * rank)};")
 
         def body(i: Index) -> list[str]:
             row = Position.of(self._element(which, i[:rank]))
