@@ -1,0 +1,107 @@
+"""The quick form of each example, held to an answer from elsewhere."""
+
+import importlib
+from pathlib import Path
+
+import matplotlib.pyplot as plt
+import numpy as np
+import pytest
+
+import unspool as us
+
+
+@pytest.fixture
+def example(monkeypatch, tmp_path):
+    """Imports a script by name. What it writes goes to a temporary folder."""
+    monkeypatch.syspath_prepend(Path(__file__).parent)
+    monkeypatch.chdir(tmp_path)
+    plt.switch_backend("agg")
+    yield importlib.import_module
+    plt.close("all")
+
+
+def test_chorales_beat_the_frequencies_of_the_notes(example, shared_data):
+    chorales, path = example("chorales"), shared_data / "jsb_chorales.mat"
+    training, _, test = (np.concatenate(following) for _, following in chorales.read(path))
+    p = (training.sum(0) + 0.5) / (len(training) + 1)
+    memoryless = -np.log(np.where(test, p, 1 - p)).sum(1).mean()
+    scores = chorales.main(path, epochs=3)
+    assert 8.45 < scores["LSTM"] < memoryless and 8.43 < scores["GRU"] < memoryless
+    assert Path("chorales.png").exists()
+
+
+def test_the_timed_sides_are_one_model(example, shared_data):
+    chorales, timing = example("chorales"), example("chorales_timing")
+    data = tuple(part[:5] for part in chorales.read(shared_data / "jsb_chorales.mat")[1])
+    net = chorales.build("GRU")
+    ours = us.evaluate(us.tf(us.unroll(net)), data, chorales.surprise)["loss"]
+    for side in ("unspool", "Keras"):
+        _, predict = timing.SIDES[side]("GRU", net)
+        assert timing.score(predict, data) == pytest.approx(ours, rel=1e-5)
+
+
+def test_vowels_are_told_apart_as_in_keras(example, shared_data):
+    vowels, peer = example("vowels"), example("vowels_keras")
+    paths = [shared_data / f"japanese_vowels_{part}.ts" for part in ("train", "test")]
+    assert vowels.main(*paths, epochs=12) > 0.9
+
+    net, (x, speakers) = vowels.Listener(seed=0), vowels.read(paths[1])
+    ours = us.evaluate(us.tf(us.unroll(net)), (x, speakers), "cross_entropy")["loss"]
+    theirs, _ = peer.in_keras(net).test_on_batch(*peer.padded(x, speakers))
+    assert ours == pytest.approx(theirs, rel=1e-5)
+
+
+def test_gr4j_matches_the_spreadsheet_and_then_fits_better(example, shared_data):
+    error, scores = example("gr4j").main(shared_data / "gr4j.csv", updates=150)
+    assert error < 1e-6
+    assert scores["calibrated"][0] > scores["spreadsheet"][0] > scores["first guess"][0]
+    assert scores["calibrated"][1] > 0.85
+
+
+def test_text_is_learnt_and_the_temperature_is_a_knob(example, shared_data, monkeypatch):
+    shakespeare, path = example("shakespeare"), shared_data / "tinyshakespeare.txt"
+    loss, write = shakespeare.main(path, epochs=1, units=32)
+    counts = np.unique(list(path.read_text()), return_counts=True)[1]
+    assert loss < -np.average(np.log(counts / counts.sum()), weights=counts) - 0.9
+
+    monkeypatch.setenv("CC", "/no/compiler")
+    monkeypatch.delattr(shakespeare.Writer, "forward")  # So nothing can be traced or built again.
+    write.net.temperature.value = 1e-6
+    text = write.single(steps=40)
+    logits = us.unroll(write.net.predict).single([write.net.start, *text[:-1]])
+    assert text.tolist() == logits.argmax(-1).tolist()
+    write.net.temperature.value = 100.0
+    assert len(set(write.single(steps=2000, seed=0))) == len(counts)
+
+
+def test_the_kalman_filter_finds_what_statsmodels_finds(example):
+    ours, theirs = example("kalman").main()
+    assert ours[:2] == pytest.approx(theirs[:2], rel=1e-4)
+    assert ours[2] == pytest.approx(theirs[2], abs=1e-6)
+
+
+def test_the_neuron_learns_to_fire_on_time(example):
+    spiking = example("spiking")
+    before, after = spiking.main()
+    assert not before.size
+    assert after == pytest.approx(spiking.WANTED, abs=1)
+
+
+def test_only_a_policy_with_memory_solves_the_maze(example):
+    scores = example("control").main(rollouts=16)
+    assert scores["GRU"] > 0.95
+    assert scores["no memory"] == pytest.approx(0.5, abs=0.06)
+
+
+@pytest.mark.filterwarnings("ignore:.*WeightClip")
+def test_rnnoise_gives_what_keras_2_recorded(example, shared_data):
+    rnnoise, folder = example("rnnoise"), shared_data / "rnnoise"
+    stream = rnnoise.main(folder / "model.h5", count=10)
+    with np.load(folder / "recorded.npz") as recorded:
+        frames, gains = recorded["input_0"][0], recorded["output_0"][0]
+    for found in (
+        rnnoise.in_python(stream, frames),
+        rnnoise.in_litert("rnnoise.tflite", frames),
+        rnnoise.in_c("rnnoise/gains", frames),
+    ):
+        np.testing.assert_allclose(found, gains, atol=1e-4)
