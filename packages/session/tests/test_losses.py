@@ -46,6 +46,7 @@ CASES = {
     "keras function": (keras.losses.mean_absolute_percentage_error, Y, 100 * abs(X / Y - 1)),
     "function for keras": (under_prediction, Y, np.maximum(Y - X, 0)),
     "function of a batch": (whole_batch, Y, np.maximum(Y - X, 0)),
+    "keras's order": (lambda y_true, y_pred: ir.relu(y_true - y_pred), Y, np.maximum(Y - X, 0)),
     "equations": (lambda p, y: ir.relu(y - p), Y, np.maximum(Y - X, 0)),
     "other steps": (lambda p, y: p[t + 1] * y, Y, X[:, 1:] * Y[:, :-1] * 4 / 5),
     "a target a row": (
@@ -89,6 +90,13 @@ def test_nested_outputs_add_their_means():
     assert pair.step(X, (Y, Y)) == pytest.approx(expected[0] + abs(X + Y).mean(), rel=1e-5)
     with pytest.raises(ir.KindError, match="y must be nested like"):
         both.step(X, Y)
+
+
+def test_a_loss_keeps_no_state_between_calls():
+    gain = ir.Param(1.0)
+    model = session.tf(unroll(ir.net(lambda x: gain * x[t - 1]), stateful=True))
+    trainer = Trainer(model, lambda p, y: p + y[t - 1], keras.optimizers.SGD(0.0))
+    assert [trainer.step([[1.0, 3.0]], [[10.0, 50.0]]) for _ in range(2)] == [5.5, 7]
 
 
 def test_a_param_of_the_loss_is_trained():
@@ -158,6 +166,7 @@ def test_packed_sequences_are_counted():
         ("mse", Y, {"weights": [1, 1]}, ir.KindError, "unknown keyword"),
         ("mse", Y * np.nan, {}, ir.NotFiniteError, "y holds a NaN.* row 0 at step 0.*weight=0"),
         (lambda p: p, Y, {}, ir.KindError, r"take \(prediction, target\)"),
+        (lambda a, b: tf.abs(a - b), Y, {}, ir.KindError, "y_true, y_pred"),
         (lambda p, y: None, Y, {}, ir.EquationError, "return nothing"),
         (lambda p, y: p * y, Y[:, 0], {}, ir.ShapeError, "per_sequence"),
         (lambda p, y: ir.last(p), Y, {"weight": np.ones((2, 5))}, ir.ShapeError, r"\(batch,\)"),

@@ -19,6 +19,7 @@ SAVED = {
     "cr": TEXT.replace("\n", "\r").encode(),
     "decomposed": unicodedata.normalize("NFD", TEXT).encode(),
     "end of file mark": TEXT.encode() + b"\x1a",
+    "colours": TEXT.replace("fox", "\x1b[1;32mfox\x1b[0m").encode(),
     "padded": TEXT.encode() + bytes(100),
 }
 

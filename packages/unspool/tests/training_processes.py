@@ -28,8 +28,13 @@ def train(strategy=None, seed=5, weights_seed=0, **settings):
     random = np.random.default_rng(0)
     x = [random.normal(size=(length, 3)) for length in random.integers(1, 12, size=11)]
     y = [np.cumsum(sequence[:, :2], 0) for sequence in x]
+    # Too large for one of the messages that the chief sends.
+    table = us.Param(us.init.normal(20_000, seed=weights_seed), trainable=False)
     net = us.Chain(
-        us.layers.GRU(6, seed=weights_seed), us.layers.Dropout(0.2), us.layers.Dense(2, seed=1)
+        lambda x: x + table[-3:],
+        us.layers.GRU(6, seed=weights_seed),
+        us.layers.Dropout(0.2),
+        us.layers.Dense(2, seed=1),
     )
     rate = keras.optimizers.schedules.ExponentialDecay(0.02, 10, 0.8)
     with (strategy or tf.distribute.get_strategy()).scope():

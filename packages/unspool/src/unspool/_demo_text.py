@@ -18,6 +18,7 @@ _MARKS = {
     codecs.BOM_UTF16_BE: "utf-16",
     codecs.BOM_UTF8: "utf-8-sig",
 }
+_COLOURS = re.compile("\x1b\\[[0-9;]*[A-Za-z]")
 _CONTROLS = re.compile("[\0-\x08\x0b\x0c\x0e-\x1f\x7f-\x9f\ufeff]")
 _TOLERATED_CONTROLS = 0.02
 
@@ -32,9 +33,9 @@ def read_text(path: str | None) -> str:
     file = as_path(path)
     with file_errors("read", file), file.open("rb") as stream:
         content = stream.read(MOST_BYTES)
-    decoded = _decoded(content).rstrip("\0")
+    decoded = _COLOURS.sub("", _decoded(content).rstrip("\0"))
     text, controls = _CONTROLS.subn("", re.sub("\r+\n|\r", "\n", decoded))
-    if controls > max(1, _TOLERATED_CONTROLS * len(decoded)) or (content and not decoded):
+    if controls > max(1, _TOLERATED_CONTROLS * len(decoded)) or (content and not any(content)):
         raise FormatError(f"{file} is a binary file. The demo needs plain text")
     if not text.strip():
         raise FormatError(f"{file} is empty. The demo needs some text to learn from")

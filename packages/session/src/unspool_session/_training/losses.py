@@ -112,8 +112,11 @@ def _from_keras(loss: Any) -> Compare:
     def compare(prediction: Signal, target: Signal) -> Signal:
         # Keras reduces the last axis, which must not be the one that holds the rows.
         pair = (reshaped(cast(x, "float"), x.shape or (1,)) for x in (prediction, target))
-        result: Signal = op(*pair)
-        return result
+        try:
+            return op(*pair)
+        except NotImplementedError:  # Tensors reached a `us` function: equations, in Keras's order.
+            result: Signal = unreduced(target, prediction)
+            return result
 
     return compare
 

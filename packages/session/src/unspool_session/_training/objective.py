@@ -135,7 +135,13 @@ def _called(measure: Measure, prediction: Any, target: Any) -> Any:
     assert measure.equations is not None
     if not Interface(measure.equations).accepts(2):
         raise KindError(f"the equations of {measure.name} must take (prediction, target)")
-    result = measure.equations(prediction, target)
+    try:
+        result = measure.equations(prediction, target)
+    except KindError as error:
+        error.reason += (
+            "\n(A loss written with Keras's or TensorFlow's ops takes (y_true, y_pred).)"
+        )
+        raise
     if result is None:
         raise EquationError(f"the equations of {measure.name} return nothing. Return a signal")
     return result

@@ -75,8 +75,7 @@ class Program:
         device = self._backend.device if self._replicas is None else None
         # Around one native kernel, handing ops to other threads costs more than running them.
         is_inline = self._backend.name == "native" and not is_split and _only_cpus()
-        with tf.experimental.function_executor_type(_INLINE if is_inline else ""):
-            self._step = _compiled(step, self._specs(example), device)
+        self._step = _compiled(step, self._specs(example), device, is_inline)
         # An op that fails breaks a strategy's collectives for good, so there Python checks.
         gradients = [tf.TensorSpec(param.shape, self._graph.real) for param in self._trained]
         self._apply = _compiled(self._update, gradients, None) if is_split else None
@@ -180,9 +179,16 @@ def placed_on(device: str | None) -> Any:
     return tf.device(device) if device else contextlib.nullcontext()
 
 
-def _compiled(function: Any, specs: Sequence[Any], device: str | None) -> FunctionCall:
+def _compiled(
+    function: Any, specs: Sequence[Any], device: str | None, is_inline: bool = False
+) -> FunctionCall:
     def placed(*tensors: Any) -> Any:
         with placed_on(device):
             return function(*tensors)
 
-    return FunctionCall(tf.function(placed, autograph=False).get_concrete_function(*specs))
+    concrete = tf.function(placed, autograph=False).get_concrete_function(*specs)
+    # On that executor an op that calls a function, such as an optimizer's `cond`, can deadlock.
+    attributes = (attr for op in concrete.graph.get_operations() for attr in op.op_def.attr)
+    is_inline = is_inline and not any("func" in attr.type for attr in attributes)
+    with tf.experimental.function_executor_type(_INLINE if is_inline else ""):
+        return FunctionCall(concrete)
