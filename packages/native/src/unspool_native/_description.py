@@ -13,7 +13,8 @@ def ports(graph: Graph, constants: Sequence[Array], stateful: bool) -> dict[str,
     for name, index, depth in graph.carries:  # To the runtime, a `first` is one step deep.
         state[name] = state[name]._replace(shape=(depth or 1, *graph[index].shape))
     inputs = [graph[at].spec for at in graph.inputs]
-    inputs += [Spec(x.shape, kind_of(x.dtype), Rate.SHARED) for x in (*graph.params, *constants)]
+    inputs += [Spec(param.shape, "float", Rate.SHARED) for param in graph.params]
+    inputs += [Spec(array.shape, kind_of(array.dtype), Rate.SHARED) for array in constants]
     outputs = [graph[at].spec for at in graph.outputs]
 
     def port(spec: Spec) -> str:
