@@ -128,9 +128,9 @@ def bench(session):
 @nox.session
 def packaging(session):
     """Builds, installs and runs each package outside the checkout. Arguments go to pytest."""
-    session.install("build", "numpy", "pytest", "uv")
+    session.install("build", "pytest", "uv")
     with tempfile.TemporaryDirectory() as folder:
-        suite = "tests/packaging/check_installs.py"
+        suite = "tests/installs.py"
         session.run("pytest", f"--basetemp={folder}/pytest", "-v", suite, *session.posargs)
 
 

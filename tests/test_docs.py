@@ -1,0 +1,59 @@
+"""The manual's code runs, and its commands install our packages and no stranger's."""
+
+import re
+import runpy
+
+import pytest
+
+from tests.repository import PACKAGES, ROOT, siblings
+
+PATTERNS = ("README.md", "docs/**/*.md", "packages/*/README.md")
+PAGES = {
+    path.relative_to(ROOT).as_posix(): path.read_text("utf-8")
+    for pattern in PATTERNS
+    for path in sorted(ROOT.glob(pattern))
+}
+
+
+def script_of(page):
+    """The page's Python blocks as one program, with each line at its number on the page."""
+    lines, indent = [], None
+    for line in page.splitlines():
+        if line.lstrip().startswith("```"):
+            indent = line.index("`") if line.strip() == "```python" else None
+            line = ""
+        lines.append("" if indent is None else line[indent:])
+    return "\n".join(lines)
+
+
+def install_faults(page):
+    for command in re.findall(r"\b(?:pip3?x? install|uv add|uvx) ([^`#\n]*)", page):
+        words = [word.strip("'\"") for word in command.split()]
+        yield from (f"{word} comes from an index" for word in words if re.match("unspool", word))
+        local = set(re.findall(r"packages/(\w+)", command)) & PACKAGES.keys()
+        missing = set().union(*map(siblings, local)) - local
+        yield from (f"{command} lacks {package}" for package in sorted(missing))
+
+
+@pytest.mark.parametrize("page", [name for name, page in PAGES.items() if "```python" in page])
+def test_the_code_runs(page, tmp_path, monkeypatch):
+    script = tmp_path / f"{re.sub(r'[^a-zA-Z]', '_', page)}.py"
+    script.write_text(script_of(PAGES[page]), "utf-8")
+    monkeypatch.chdir(tmp_path)
+    runpy.run_path(str(script), run_name="__main__")
+
+
+def test_blocks_are_found_where_they_are():
+    page = "a\n```python\nx = 1\n```\n```sh\nls\n```\n- b\n  ```python\n  if x:\n      y\n  ```"
+    assert script_of(page) == "\n\nx = 1\n\n\n\n\n\n\nif x:\n    y\n"
+
+
+def test_no_command_asks_an_index_for_our_names():
+    assert not [f"{name}: {fault}" for name in PAGES for fault in install_faults(PAGES[name])]
+
+
+@pytest.mark.parametrize(
+    "command", ["pip install -U 'unspool[plot]'", "pip install packages/unroll"]
+)
+def test_such_a_command_would_be_noticed(command):
+    assert len(list(install_faults(command))) == 1

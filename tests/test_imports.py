@@ -1,0 +1,108 @@
+"""Data flows one way through the packages, and each declares exactly what it imports."""
+
+import ast
+import subprocess
+import sys
+
+import pytest
+
+from tests.repository import PACKAGES, ROOT, declared, module_of, names, siblings, source_of
+
+TENSORFLOW = {"tensorflow", "keras"}
+MAY_IMPORT = {
+    "ir": set(),
+    "unroll": {"ir"},
+    "native": {"ir", "unroll"},
+    "session": {"ir", "unroll", "native", *TENSORFLOW},
+    "oplayer": {"ir", *TENSORFLOW},
+    "unspool": {*PACKAGES, *TENSORFLOW},
+}
+OURS = {module_of(package): package for package in PACKAGES}
+DISTRIBUTIONS = {"google": "protobuf"}
+
+each_package = pytest.mark.parametrize("package", PACKAGES)
+
+
+def imports_in(file):
+    """The dotted name of everything that a file imports, at any depth."""
+    for node in ast.walk(ast.parse(file.read_bytes())):
+        match node:
+            case ast.Import():
+                yield from (alias.name for alias in node.names)
+            case ast.ImportFrom(level=0):
+                yield from (f"{node.module}.{alias.name}" for alias in node.names)
+            case ast.Call(ast.Attribute(attr="import_module"), [ast.Constant(name)]):
+                yield name
+
+
+def imported_by(package):
+    files = source_of(package).rglob("*.py")
+    found = {name.partition(".")[0] for file in files for name in imports_in(file)}
+    return found - {module_of(package), *sys.stdlib_module_names}
+
+
+def private_imports(folder, allowed=None):
+    return [
+        f"{file.relative_to(ROOT)}: {name}"
+        for file in folder.rglob("*.py")
+        for name in imports_in(file)
+        if name.partition(".")[0] in OURS.keys() - {allowed} and "._" in name.replace(".__", ".")
+    ]
+
+
+def test_every_package_is_checked():
+    assert {file.parent.name for file in ROOT.glob("packages/*/pyproject.toml")} == {*MAY_IMPORT}
+
+
+@each_package
+def test_imports_flow_one_way(package):
+    used = {OURS.get(name, name) for name in imported_by(package)}
+    assert used & {*PACKAGES, *TENSORFLOW} <= MAY_IMPORT[package]
+
+
+@each_package
+def test_no_package_imports_what_another_keeps_private(package):
+    assert not private_imports(source_of(package), allowed=module_of(package))
+
+
+def test_the_examples_import_nothing_private():
+    assert not private_imports(ROOT / "docs")
+
+
+@each_package
+def test_dependencies_are_what_is_imported(package):
+    project = PACKAGES[package]
+    used = {DISTRIBUTIONS.get(name, name.replace("_", "-")) for name in imported_by(package)}
+    optional = set().union(*map(names, project.get("optional-dependencies", {}).values()))
+    # Each also lists its siblings' siblings, so that its list says which folders to install.
+    indirect = {PACKAGES[far]["name"] for near in siblings(package) for far in siblings(near)}
+    assert (used - optional) | indirect == names(project["dependencies"])
+
+
+@each_package
+def test_no_index_can_answer_for_a_sibling(package):
+    """Public indexes accept no local version, so an exact pin on one never finds a stranger."""
+    assert "+" in PACKAGES[package]["version"]
+    for sibling in map(PACKAGES.get, siblings(package)):
+        assert f"{sibling['name']}=={sibling['version']}" in PACKAGES[package]["dependencies"]
+
+
+def test_the_root_is_all_the_packages():
+    root, main = declared(ROOT), PACKAGES["unspool"]
+    needed = {need for project in PACKAGES.values() for need in project["dependencies"]}
+    assert set(root["dependencies"]) == {need for need in needed if not need.startswith("unspool")}
+    for field in ("optional-dependencies", "scripts"):
+        assert root[field] == main[field]
+    for field in ("version", "requires-python"):
+        assert {project[field] for project in PACKAGES.values()} == {root[field]}
+
+
+def test_tensorflow_is_loaded_only_when_needed():
+    program = (
+        "import sys, unspool as us, unspool_native;"
+        "unspool_native.native(us.unroll(us.layers.RNN(2)))([[[1.0]]]);"
+        "print(us.__version__, *sys.modules)"
+    )
+    version, *loaded = subprocess.check_output([sys.executable, "-c", program], text=True).split()
+    assert not TENSORFLOW & {*loaded}
+    assert version == declared(ROOT)["version"].partition("+")[0]
