@@ -31,7 +31,7 @@ def in_rows(codes):
     return codes[:size].reshape(ROWS, -1), codes[1 : size + 1].reshape(ROWS, -1)
 
 
-def main(path, epochs=5, units=256):
+def main(path, epochs=3, units=256):
     alphabet, codes = np.unique(list(Path(path).read_text("utf-8")), return_inverse=True)
     training, validation = map(in_rows, np.split(codes, [len(codes) * 9 // 10]))
     predict = us.Chain(
