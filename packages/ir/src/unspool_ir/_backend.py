@@ -46,9 +46,8 @@ sequences of each row. In the state, steps from before the sequence began are ze
 class Stream:
     """A back end's shortcut for plain calls of `unroll1`. While it is open it holds the state."""
 
-    def step(self, xs: tuple[Any, ...]) -> Any:
-        """The result of one call, or None if these arguments need the ordinary path."""
-        raise NotImplementedError
+    step: Callable[[tuple[Any, ...]], Any]
+    """From one call's inputs to its result, or to None if they need the ordinary path."""
 
     def states(self) -> tuple[State | None, State]:
         """Copies of the state before the last step (None before any), and of that after it."""

@@ -2,7 +2,9 @@
 
 import ctypes
 import os
+import re
 import threading
+from collections.abc import Sequence
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
 from typing import Any
@@ -10,9 +12,18 @@ from typing import Any
 from unspool_ir import BackendError
 from unspool_ir.compiler import Graph
 from unspool_native._source import Program, generate
-from unspool_native._toolchain import Toolchain, build, digest_of, toolchain
+from unspool_native._toolchain import C_FOLDER, Toolchain, build, digest_of, toolchain
 
-_RUNTIME_FILES = ("arena", "pool", "sequences", "transfer", "passes", "driver", "tensorflow_op")
+_RUNTIME_FILES = (
+    "arena",
+    "pool",
+    "sequences",
+    "transfer",
+    "passes",
+    "driver",
+    "stream",
+    "tensorflow_op",
+)
 _RUNTIME = "".join(f'#include "{name}.c"\n' for name in _RUNTIME_FILES)
 
 # Libraries are never unloaded: a TensorFlow graph may hold a kernel for as long as it likes.
@@ -68,6 +79,17 @@ def load_runtime() -> Any:
             runtime.unspool_new_arena.restype = ctypes.c_void_p
             runtime.unspool_enrol.restype = runtime.unspool_register_op.restype = ctypes.c_bool
     return _LOADED["runtime"]
+
+
+def function_table(file: str, prefix: str, libraries: Sequence[Any]) -> Any:
+    """The addresses that a file of the runtime wants for its pointers to another's functions."""
+    addresses = []
+    for name in re.findall(rf"\(\*({prefix}\w+)\)", (C_FOLDER / file).read_text()):
+        function = next((getattr(lib, name) for lib in libraries if hasattr(lib, name)), None)
+        if function is None:
+            raise BackendError(f'{name} is missing from the installed libraries. Use backend="xla"')
+        addresses.append(ctypes.cast(function, ctypes.c_void_p))
+    return (ctypes.c_void_p * len(addresses))(*addresses)
 
 
 def _typed(library: str, real_bytes: int) -> str:

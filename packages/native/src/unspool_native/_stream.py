@@ -11,20 +11,50 @@ from numpy import ndarray
 
 from unspool_ir.compiler import CHANGES, Array, Feed, Rate, State, Stream, linked_variable
 from unspool_native._direct import CallRecord, DirectRun
-from unspool_native._kernel import load_runtime
+from unspool_native._kernel import function_table, load_runtime
 
 _STATES = 3
 
 
+class _Slot(ctypes.Structure):
+    """`Slot` of stream.c."""
+
+    _fields_ = (
+        ("memory", ctypes.c_void_p),
+        ("dtype", ctypes.py_object),
+        ("rank", ctypes.c_int64),
+        ("shape", ctypes.POINTER(ctypes.c_int64)),
+    )
+
+    @classmethod
+    def of(cls, x: Array) -> "_Slot":
+        return cls(x.ctypes.data, x.dtype, x.ndim, (ctypes.c_int64 * x.ndim)(*x.shape))
+
+
 class _StreamRecord(ctypes.Structure):
-    """`Stream` of runtime.h."""
+    """`Stream` of stream.c."""
 
     _fields_ = (
         ("kernel", ctypes.c_void_p),
         ("calls", ctypes.c_void_p * _STATES),
-        ("turn", ctypes.c_int64),
-        ("has_stepped", ctypes.c_int64),
+        *((name, ctypes.c_int64) for name in ("turn", "has_stepped", "slot_count")),
+        ("slots", ctypes.POINTER(_Slot)),
+        *((name, ctypes.py_object) for name in ("changes", "changes_seen", "array_type")),
+        *((name, ctypes.py_object) for name in ("dtype_name", "yes", "is_allowed", "result")),
+        ("general_step", ctypes.py_object),
     )
+
+
+@functools.cache
+def _holding_the_lock() -> tuple[Any, Any]:
+    """The runtime, called without letting go of Python's lock, and its table of Python's functions.
+
+    That is quicker, and keeps two threads off one stream's arena.
+    """
+    runtime = ctypes.PyDLL("", handle=load_runtime()._handle)
+    runtime.unspool_quick_step.argtypes = [ctypes.c_void_p, ctypes.py_object]
+    runtime.unspool_quick_step.restype = ctypes.py_object
+    return runtime, function_table("stream.c", "Py", [ctypes.pythonapi])
 
 
 class DirectStream(Stream):
@@ -50,7 +80,7 @@ class DirectStream(Stream):
             [x[:, 0] if graph[at].rate is Rate.STEP else x for x, at in zip(arrays, indices)]
             for arrays, indices in ((self._fed, graph.inputs), (self._made, graph.outputs))
         )
-        self._slots = [(x, x.shape, x.dtype) for x in inputs]
+        self._inputs = inputs
         self._result: Callable[[], Any] = outputs[0].copy
         if build(outputs) is not outputs[0]:
             self._result = lambda: build(output.copy() for output in outputs)
@@ -61,37 +91,41 @@ class DirectStream(Stream):
         self._calls = [
             CallRecord(feed.rows, 1, 0, 0, run.threads, arena=arena) for _ in self._states
         ]
-        self._record = _StreamRecord(
-            self._kernel.address, tuple(map(ctypes.addressof, self._calls))
-        )
-        # This form keeps Python's lock, which is quicker, and keeps two threads off one arena.
-        step = ctypes.PyDLL("", handle=runtime._handle).unspool_step
-        self._advance = functools.partial(step, ctypes.byref(self._record))
         self._weights: list[Array] | None = None
-        self._changes = -1
+        self._record = _StreamRecord(
+            self._kernel.address,
+            tuple(map(ctypes.addressof, self._calls)),
+            slot_count=len(inputs),
+            slots=(_Slot * len(inputs))(*map(_Slot.of, inputs)),
+            changes=CHANGES,
+            changes_seen=None,
+            array_type=ndarray,
+            dtype_name="dtype",
+            yes=True,
+            is_allowed=is_allowed,
+            result=self._result,
+            general_step=self._general_step,
+        )
+        self._runtime, python = _holding_the_lock()
+        self.step = self._runtime.unspool_quick_step(python, (ctypes.addressof(self._record), self))
 
-    def step(self, xs: tuple[Any, ...]) -> Any:
-        if len(xs) != len(self._slots) or not self._is_allowed():
+    def _general_step(self, xs: tuple[Any, ...]) -> Any:
+        if len(xs) != len(self._inputs) or not self._is_allowed():
             return None
-        position = 0  # Making a `zip` would add a twentieth to a step.
-        for slot, shape, dtype in self._slots:
-            x = xs[position]
-            if type(x) is not ndarray or x.shape != shape:
-                return None
-            if x.dtype is not dtype and x.dtype.kind != dtype.kind:
+        for x, slot in zip(xs, self._inputs):
+            if type(x) is not ndarray or x.shape != slot.shape or x.dtype.kind != slot.dtype.kind:
                 return None
             slot[...] = x
-            position += 1  # noqa: SIM113
-        if self._changes != CHANGES[0]:
+        if self._record.changes_seen is not CHANGES[0]:
             self._refresh()
-        if self._advance():
+        if self._runtime.unspool_step(ctypes.byref(self._record)):
             raise self._calls[self._record.turn].failure(self._kernel)
         return self._result()
 
     def _refresh(self) -> None:
         params = self._kernel.program.params
         # A TensorFlow variable can change unseen, so it has to be looked at on every step.
-        self._changes = -1 if any(linked_variable(param) for param in params) else CHANGES[0]
+        self._record.changes_seen = None if any(map(linked_variable, params)) else CHANGES[0]
         weights = [param.value for param in params]
         if self._weights is not None and all(
             new is old for new, old in zip(weights, self._weights)

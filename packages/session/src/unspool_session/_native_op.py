@@ -4,7 +4,6 @@ import contextlib
 import ctypes
 import functools
 import os
-import re
 import threading
 
 import numpy as np
@@ -12,7 +11,7 @@ import tensorflow as tf
 
 from unspool_ir import BackendError
 from unspool_ir.compiler import Feed, Graph, state_specs
-from unspool_native.compiler import C_FOLDER, compile_kernel, load_runtime, usable_cpus
+from unspool_native.compiler import compile_kernel, function_table, load_runtime, usable_cpus
 from unspool_session._failures import site_number
 from unspool_session._plain import Lowered, Weights
 from unspool_session._private import c_libraries
@@ -35,13 +34,7 @@ def _register() -> None:
     for path in c_libraries():
         with contextlib.suppress(OSError):
             libraries.append(ctypes.CDLL(path, os.RTLD_NOLOAD))
-    addresses = []
-    for name in re.findall(r"\(\*(TF_\w+)\)", (C_FOLDER / "tensorflow_op.c").read_text()):
-        function = next((getattr(lib, name) for lib in libraries if hasattr(lib, name)), None)
-        if function is None:
-            raise BackendError(f'this TensorFlow does not export {name}. Use backend="xla"')
-        addresses.append(ctypes.cast(function, ctypes.c_void_p))
-    if not load_runtime().unspool_register_op((ctypes.c_void_p * len(addresses))(*addresses)):
+    if not load_runtime().unspool_register_op(function_table("tensorflow_op.c", "TF_", libraries)):
         raise BackendError('TensorFlow refused the native op. Use backend="xla"')
 
 

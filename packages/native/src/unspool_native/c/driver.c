@@ -147,10 +147,3 @@ int64_t unspool_run(const Kernel *kernel, Call *call) {
   if (arena && !call->arena) return_arena(arena);
   return call->outcome;
 }
-
-// Takes the next step of a stream. One that fails leaves the turn, and so the state, as it was.
-int unspool_step(Stream *stream) {
-  const int outcome = (int)unspool_run(stream->kernel, stream->calls[stream->turn]);
-  if (outcome == OK) stream->turn = (stream->turn + 1) % STREAM_STATES, stream->has_stepped = true;
-  return outcome;
-}

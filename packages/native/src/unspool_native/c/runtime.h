@@ -77,16 +77,6 @@ void run_tile(Worker *);
 void settle_totals(Worker *);
 
 // driver.c
-// A stream has the state before a step, the one after, and the one that the next step writes.
-enum { STREAM_STATES = 3 };
-
-typedef struct {
-  const Kernel *kernel;
-  Call *calls[STREAM_STATES];
-  int64_t turn, has_stepped;
-} Stream;
-
 EXPORTED int64_t unspool_run(const Kernel *, Call *);
-EXPORTED int unspool_step(Stream *);
 
 #endif

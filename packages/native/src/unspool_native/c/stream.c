@@ -1,0 +1,111 @@
+// One step of `unroll1`, as a function that Python calls directly, since the interpreter would
+// take as long over the checks and copies as a small kernel takes over the step.
+// It needs no Python header: Python looks up the functions of its stable interface in `Python`.
+#include <string.h>
+#include <sys/types.h>
+
+#include "runtime.h"
+
+typedef void Object;
+
+typedef struct {
+  void *memory;
+  Object *owner;
+  ssize_t bytes, item_bytes;
+  int is_read_only, rank;
+  char *format;
+  ssize_t *shape, *strides, *suboffsets;
+  void *internal;
+} PythonBuffer;
+
+typedef struct {
+  const char *name;
+  Object *(*function)(Object *self, Object *argument);
+  int flags;
+  const char *doc;
+} PythonMethod;
+
+typedef struct {
+  Object *(*PyCFunction_NewEx)(PythonMethod *, Object *self, Object *module);
+  ssize_t (*PyTuple_Size)(Object *);
+  Object *(*PyTuple_GetItem)(Object *, ssize_t);
+  Object *(*PyList_GetItem)(Object *, ssize_t);
+  void *(*PyLong_AsVoidPtr)(Object *);
+  Object *(*PyObject_Type)(Object *);
+  Object *(*PyObject_GetAttr)(Object *, Object *name);
+  Object *(*PyObject_CallNoArgs)(Object *);
+  Object *(*PyObject_CallFunctionObjArgs)(Object *, ...);
+  int (*PyObject_GetBuffer)(Object *, PythonBuffer *, int flags);
+  void (*PyBuffer_Release)(PythonBuffer *);
+  void (*PyErr_Clear)(void);
+  void (*Py_DecRef)(Object *);
+} Python;
+
+static Python py;
+
+enum { ONE_ARGUMENT = 0x8, CONTIGUOUS_WITH_SHAPE = 0x8 };
+
+// A stream has the state before a step, the one after, and the one that the next step writes.
+enum { STREAM_STATES = 3 };
+
+typedef struct {
+  void *memory;
+  Object *dtype;
+  int64_t rank;
+  const int64_t *shape;
+} Slot;
+
+typedef struct {
+  const Kernel *kernel;
+  Call *calls[STREAM_STATES];
+  int64_t turn, has_stepped, slot_count;
+  const Slot *slots;
+  Object *changes, *changes_seen;  // A list that holds a count, and the count of the packed weights.
+  Object *array_type, *dtype_name, *yes;
+  Object *is_allowed, *result, *general_step;
+} Stream;
+
+// A step that fails leaves the turn, and so the state, as it was.
+EXPORTED int unspool_step(Stream *stream) {
+  const int outcome = (int)unspool_run(stream->kernel, stream->calls[stream->turn]);
+  if (outcome == OK) stream->turn = (stream->turn + 1) % STREAM_STATES, stream->has_stepped = true;
+  return outcome;
+}
+
+// Whether a new reference is to `expected`. Gives the reference up.
+static bool gave(Object *found, Object *expected) {
+  if (found) py.Py_DecRef(found);
+  else py.PyErr_Clear();
+  return found == expected;
+}
+
+static bool copied_in(const Stream *stream, Object *x, const Slot *slot) {
+  PythonBuffer view;
+  if (!gave(py.PyObject_Type(x), stream->array_type)) return false;
+  if (!gave(py.PyObject_GetAttr(x, stream->dtype_name), slot->dtype)) return false;
+  if (py.PyObject_GetBuffer(x, &view, CONTIGUOUS_WITH_SHAPE)) return gave(NULL, x);
+  bool fits = view.rank == slot->rank;
+  for (int axis = 0; fits && axis < view.rank; axis++) fits = view.shape[axis] == slot->shape[axis];
+  if (fits) memcpy(slot->memory, view.memory, view.bytes);
+  py.PyBuffer_Release(&view);
+  return fits;
+}
+
+// Anything out of the ordinary, a failure included, goes to the stream's general step in Python.
+static Object *quick_step(Object *self, Object *xs) {
+  Stream *stream = py.PyLong_AsVoidPtr(py.PyTuple_GetItem(self, 0));
+  bool is_plain = py.PyList_GetItem(stream->changes, 0) == stream->changes_seen &&
+                  py.PyTuple_Size(xs) == stream->slot_count &&
+                  gave(py.PyObject_CallNoArgs(stream->is_allowed), stream->yes);
+  for (int64_t i = 0; is_plain && i < stream->slot_count; i++)
+    is_plain = copied_in(stream, py.PyTuple_GetItem(xs, i), &stream->slots[i]);
+  if (is_plain && unspool_step(stream) == OK) return py.PyObject_CallNoArgs(stream->result);
+  return py.PyObject_CallFunctionObjArgs(stream->general_step, xs, NULL);
+}
+
+// `self` is a tuple of a `Stream`'s address and whatever keeps it alive.
+EXPORTED Object *unspool_quick_step(const Python *python, Object *self) {
+  static PythonMethod method = {"step", quick_step, ONE_ARGUMENT, NULL};
+  py = *python;
+  return py.PyCFunction_NewEx(&method, self, NULL);
+}
