@@ -57,7 +57,7 @@ def never_defined(x):
 def defined_without_brackets(x):
     h = us.state(4)  # here
     h = h[t - 1] + x
-    return h
+    return h  # noqa: RET504
 
 
 @refused(ValueError, "3 equal parts.*positions to cut at")
