@@ -13,6 +13,7 @@ from unspool_unroll.compiler import Stage, delays
 _LONGEST_QUEUE = 8  # A longer delay is one tensor, used as a ring.
 _UNROLLED_NODES = 256  # Under XLA an iteration takes several steps, up to about this much work.
 _MOST_UNROLLED = 4
+_FEWEST_ITERATIONS = 16  # A shorter loop does not repay the longer compile.
 
 
 def run_loop(
@@ -23,7 +24,9 @@ def run_loop(
     steps = timeline.steps
     stride = 1
     if unrolled and isinstance(steps, int):
-        stride = max(1, min(_MOST_UNROLLED, _UNROLLED_NODES // len(loop.nodes), steps))
+        stride = max(
+            1, min(_MOST_UNROLLED, _UNROLLED_NODES // len(loop.nodes), steps // _FEWEST_ITERATIONS)
+        )
     shapes = [tf.stack([timeline.rows, *graph[at].shape]) for at in body.kept]
     dtypes = [dtype_of(graph, graph[at]) for at in body.kept]
     lists = [
