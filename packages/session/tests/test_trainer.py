@@ -52,7 +52,7 @@ def assert_descends(trainer, net):
 
 def without_decay_of_b():
     optimizer = O.AdamW(0.05, weight_decay=0.5)
-    optimizer.exclude_from_weight_decay(var_names=["^b", "bias"])  # Keras 3.8 matches its whole path.
+    optimizer.exclude_from_weight_decay(var_names=["^b", "bias"])  # Keras 3.8 sees a path.
     return optimizer
 
 
