@@ -9,6 +9,7 @@ from unspool_session._private import op_definition
 from unspool_session._training.learner import Learner, Prepared, Scores
 from unspool_session._training.windows import starting_from, window
 from unspool_session._variables import adopt_variable, standing_in, variable_of
+from unspool_session._xla import xla_refusal
 
 __all__ = [
     "Learner",
@@ -28,4 +29,5 @@ __all__ = [
     "standing_in",
     "translated",
     "variable_of",
+    "xla_refusal",
 ]

@@ -24,6 +24,7 @@ __all__ = [
     "regroup_sums",
     "schedule",
     "simplify",
+    "split_joined_products",
     "with_their_loops",
 ]
 

@@ -22,6 +22,7 @@ if TYPE_CHECKING:
     from unspool._archive import save as save
     from unspool._archive import save_state as save_state
     from unspool._archive import save_weights as save_weights
+    from unspool._explain import explain as explain
     from unspool._fitting import Batch as Batch
     from unspool._fitting import EarlyStopping as EarlyStopping
     from unspool._fitting import History as History
@@ -42,6 +43,7 @@ _LAZY = {
     "Report": "unspool._fitting",
     "Trainer": "unspool_session",
     "evaluate": "unspool._fitting",
+    "explain": "unspool._explain",
     "fit": "unspool._fitting",
     "export": "unspool.export",
     "keras": "unspool.keras",

@@ -38,7 +38,8 @@ def from_keras(layer_or_model: Any) -> us.Net:
     initial states. Outputs are always aligned with inputs, even after `go_backwards`.
 
     Example:
-        >>> model = keras.Sequential([keras.Input((None, 12)), keras.layers.GRU(8, return_sequences=True)])
+        >>> gru = keras.layers.GRU(8, return_sequences=True)
+        >>> model = keras.Sequential([keras.Input((None, 12)), gru])
         >>> stream = us.unroll1(us.keras.from_keras(model))
     """
     source = layer_or_model

@@ -27,6 +27,7 @@ class WithEnds(Wrapper):
         traced = trace(self.inner, arguments, specs)
         graph, count = traced.graph, len(traced.graph.outputs)
         carried = [carry.node for carry in graph.carries if carry.depth and self._states]
+        carried.sort(key=lambda at: at not in graph.outputs)  # As Keras has h before c.
         signals = replay(replace(graph, outputs=(*graph.outputs, *carried)), leaves)
         results = signals[:count] if self._sequences else [*map(_last, signals[:count])]
         return traced.results.build(results), tuple(map(_last, signals[count:]))
