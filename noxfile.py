@@ -130,8 +130,9 @@ def packaging(session):
     """Builds, installs and runs each package outside the checkout. Arguments go to pytest."""
     session.install("build", "pytest", "uv")
     with tempfile.TemporaryDirectory() as folder:
-        suite = "tests/installs.py"
-        session.run("pytest", f"--basetemp={folder}/pytest", "-v", suite, *session.posargs)
+        # The usual filters name a warning of unspool's, which is not installed here.
+        options = ["-v", f"--basetemp={folder}/pytest", "--override-ini=filterwarnings="]
+        session.run("pytest", *options, "tests/installs.py", *session.posargs)
 
 
 @nox.session

@@ -55,15 +55,19 @@ def check_against_the_reference(move=native):
 
 
 @pytest.mark.parametrize(
-    ("compiler", "flags"),
+    ("compiler", "flags", "macro"),
     [
-        pytest.param("cc", "-march=haswell", id="AVX2", marks=needs_x86("avx2")),
-        pytest.param("cc", "-march=x86-64", id="SSE2", marks=needs_x86("sse2")),
-        pytest.param("clang", "", id="clang", marks=needs("clang")),
+        pytest.param("cc", "-march=haswell", "VECTOR_BYTES 32", id="AVX2", marks=needs_x86("avx2")),
+        pytest.param("cc", "-march=x86-64", "VECTOR_BYTES 16", id="SSE2", marks=needs_x86("sse2")),
+        pytest.param("clang", "", "__clang__ 1", id="clang", marks=needs("clang")),
     ],
 )
-def test_another_build(compiler, flags):
-    output_of(start(check_against_the_reference, CC=compiler, UNSPOOL_CFLAGS=flags))
+def test_another_build(compiler, flags, macro, monkeypatch):
+    monkeypatch.setenv("CC", compiler)
+    monkeypatch.setenv("UNSPOOL_CFLAGS", flags)
+    list_macros = [*toolchain().command, "-dM", "-E", C_FOLDER / "vector.h"]
+    assert f"#define {macro}\n" in subprocess.check_output(list_macros, text=True)
+    output_of(start(check_against_the_reference))  # A process builds the runtime only once.
 
 
 class Emulated(Backend):
