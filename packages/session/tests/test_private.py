@@ -1,5 +1,9 @@
 """TensorFlow's private interface still does what this package relies on."""
 
+import ctypes
+import signal
+
+import keras
 import numpy as np
 import pytest
 import tensorflow as tf
@@ -59,3 +63,54 @@ def test_indexed_slices_come_in_the_type_a_session_uses():
     with tf.Graph().as_default(), v1.Session() as session:
         expected = session.run(tf.IndexedSlices(tf.constant([1.0]), tf.constant([0])))
     assert type(_private.indexed_slices_value([1.0], [0])) is type(expected)
+
+
+def test_xla_is_noticed_from_a_nested_function():
+    inner = tf.function(lambda: _private.is_inside_xla(), autograph=False)
+    assert tf.function(lambda: inner(), jit_compile=True, autograph=False)()
+    assert not tf.function(lambda: _private.is_inside_xla(), autograph=False)()
+
+
+def test_a_tape_is_noticed_and_can_be_paused():
+    x = tf.Variable(1.0)
+    assert _private.no_tape_is_recording()
+    with tf.GradientTape() as tape:
+        assert _private.is_recording()
+        with _private.unrecorded():
+            unseen = 3 * x
+        y = unseen + x
+    assert tape.gradient(y, x) == 1
+
+
+def test_eagerly_leaves_a_graph():
+    with tf.Graph().as_default(), _private.eagerly():
+        assert tf.constant(2).numpy() == 2
+
+
+def test_the_libraries_export_the_c_interface():
+    libraries = [ctypes.CDLL(path) for path in _private.c_libraries()]
+    assert any(hasattr(library, "TF_NewKernelBuilder") for library in libraries)
+
+
+def test_a_function_call_takes_arrays_and_sees_its_variables():
+    count = tf.Variable(1.0)
+    function = tf.function(lambda x: [x + count.assign_add(1.0)], autograph=False)
+    call = _private.FunctionCall(function.get_concrete_function(tf.TensorSpec([])))
+    assert [call([np.array(10, np.float32)]) for _ in range(2)] == [[12], [13]]
+
+
+def test_an_optimizer_forgets_its_strategy():
+    strategy = tf.distribute.OneDeviceStrategy("/CPU:0")
+    with strategy.scope():
+        optimizer = keras.optimizers.SGD()
+    assert optimizer._distribution_strategy is strategy
+    _private.forget_strategy(optimizer)
+    assert optimizer._distribution_strategy is tf.distribute.get_strategy()
+
+
+def test_an_op_has_a_definition():
+    assert [slot.name for slot in _private.op_definition("Cumsum").input_arg] == ["x", "axis"]
+
+
+def test_bare_signal_is_the_signal_module():
+    assert _private.bare_signal.getsignal(signal.SIGINT) == signal.getsignal(signal.SIGINT)

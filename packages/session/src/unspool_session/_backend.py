@@ -11,7 +11,7 @@ import tensorflow
 from unspool_ir import ArgumentError, BackendError, FallbackWarning, KindError, Model, Net, Param
 from unspool_ir.compiler import Backend, Engine, Feed, Graph, Run, Stream, as_int, remade
 from unspool_native.compiler import DirectRun, DirectStream, load_runtime
-from unspool_session._embedding import Embedder
+from unspool_session._embedding import Embedder, graph_of
 from unspool_session._lowering import lower, placement
 from unspool_session._native_op import default_threads
 from unspool_session._plain import Lowered, Weights
@@ -31,14 +31,22 @@ def _warn_once(reason: str) -> None:
     )
 
 
+def _count(kind: str) -> int:
+    """How many devices of a kind there are, without starting TensorFlow's runtime."""
+    config = tensorflow.config
+    parts = map(config.get_logical_device_configuration, config.get_visible_devices(kind))
+    return sum(len(logical) if logical else 1 for logical in parts)
+
+
 def _device_type(device: str | None) -> str:
     if device is None:
         return "GPU" if tensorflow.config.get_visible_devices("GPU") else "CPU"
     try:
-        kind = str(tensorflow.DeviceSpec.from_string(device).device_type).upper()
+        spec = tensorflow.DeviceSpec.from_string(device)
+        kind = str(spec.device_type).upper()
     except (ValueError, AttributeError, TypeError):
         kind = "NONE"
-    if kind == "NONE" or not tensorflow.config.get_visible_devices(kind):
+    if kind == "NONE" or (spec.device_index or 0) >= _count(kind):
         visible = [found.name for found in tensorflow.config.get_visible_devices()]
         raise ArgumentError(
             f'there is no device {device!r}. Write one like "/CPU:0"; TensorFlow sees {visible}'
@@ -122,8 +130,10 @@ class TensorFlowBackend(Backend):
             except BackendError as error:
                 if not self._fall_back(error):
                     raise
+        pool = tensorflow.config.threading.get_intra_op_parallelism_threads()
         config = tensorflow.compat.v1.ConfigProto(
-            intra_op_parallelism_threads=self.threads or 0,
+            # The first session sizes the whole process's pool, so `threads` must not.
+            intra_op_parallelism_threads=pool,
             inter_op_parallelism_threads=-1,  # Ops run on the calling thread, with no hand-off.
             allow_soft_placement=True,
         )
@@ -134,13 +144,16 @@ class TensorFlowBackend(Backend):
         return run
 
     def open_stream(self, run: Run, feed: Feed, build: Callable[[Any], Any]) -> Stream | None:
-        return DirectStream(run, feed, build, no_tape_is_recording) if isinstance(run, DirectRun) else None
+        return (
+            DirectStream(run, feed, build, no_tape_is_recording)
+            if isinstance(run, DirectRun)
+            else None
+        )
 
     def is_embedded(self, arguments: Any) -> bool:
-        if tensorflow.executing_eagerly():
-            return is_recording()
-        leaves = tensorflow.nest.flatten(arguments)
-        return bool(tensorflow.inside_function()) or any(map(tensorflow.is_symbolic_tensor, leaves))
+        if is_recording() if tensorflow.executing_eagerly() else tensorflow.inside_function():
+            return True
+        return graph_of(arguments) is not None
 
     def embed(self, engine: Engine, *call: Any) -> Any:
         return self._embedder.call(engine, *call)
@@ -182,7 +195,8 @@ def tf(  # type: ignore[misc]
             with a C compiler, xla on a GPU, and otherwise graph, with one warning.
         session: A `tf.compat.v1.Session` to build and run in. It stays yours to close.
         device: Such as "/CPU:0".
-        threads: The most that a call may use; by default, TensorFlow's intra-op setting.
+        threads: The most that the native kernel may use; by default, TensorFlow's intra-op setting.
+            TensorFlow's own ops share one pool, which only that setting sizes.
         checkpointing: Recomputes activations in the backward pass, so that those stored grow as
             the square root of the length. Gradients are unchanged. It needs the native back end.
 

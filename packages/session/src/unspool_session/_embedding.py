@@ -1,5 +1,6 @@
 """A model called on tensors, as part of the caller's own graph, function or tape."""
 
+import contextlib
 from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
@@ -13,16 +14,27 @@ from unspool_ir.compiler import (
     Graph,
     Rate,
     backward_graph,
+    flatten,
     visible,
     without_gradient_marks,
 )
 from unspool_session._failures import translated
 from unspool_session._ops import Tensor
 from unspool_session._plain import Lowered, Weights
-from unspool_session._private import is_inside_xla, unrecorded
+from unspool_session._private import unrecorded
 from unspool_session._session_run import tensor_specs
 from unspool_session._tensor_feeding import prepare_tensors
 from unspool_session._variables import weight_of
+
+_FIRST_ORDER_ONLY = (
+    "a model called on tensors has no second derivative. Put tf.stop_gradient on its gradient, "
+    "or take finite differences of it"
+)
+
+
+def graph_of(arguments: Any) -> Any:
+    """The graph of the first symbolic tensor in a nest, if there is one."""
+    return next((x.graph for x in flatten(arguments)[0] if tf.is_symbolic_tensor(x)), None)
 
 
 class Embedder:
@@ -37,24 +49,26 @@ class Embedder:
         self, engine: Engine, xs: Sequence[Any], keywords: Mapping[str, Any], state: Any, pure: bool
     ) -> tuple[Any, Any]:
         """The next state and the result. If not `pure`, the state is the engine's own."""
-        carries = engine.layout.stateful and not pure
-        if carries and not tf.executing_eagerly():
-            raise ArgumentError(
-                "a stateful model cannot keep its state inside a graph or tf.function. "
-                "Pass it along: state, y = model.apply(state, x)"
-            )
-        call = prepare_tensors(
-            engine, xs, keywords, engine.state if carries else state, carries or pure
-        )
-        outputs, after = self._differentiable(engine, call)
-        traced = call.traced
-        after = None if after is None else visible(after, traced)
-        engine.latest = traced
-        if carries and after is not None:
-            engine.state = {name: entry.numpy() for name, entry in after.items()}
-        return after, traced.results.build(
-            engine.unfed(outputs, traced.graph, traced.graph.outputs)
-        )
+        with contextlib.ExitStack() as scopes:
+            if not tf.inside_function() and (home := graph_of((xs, keywords, state))) is not None:
+                scopes.enter_context(home.as_default())
+            carries = engine.layout.stateful and not pure
+            if carries and not tf.executing_eagerly():
+                raise ArgumentError(
+                    "a stateful model cannot keep its state inside a graph or tf.function. "
+                    "Pass it along: state, y = model.apply(state, x)"
+                )
+            if carries:
+                scopes.enter_context(engine.lock)
+                state = engine.state
+            call = prepare_tensors(engine, xs, keywords, state, carries or pure)
+            outputs, after = self._differentiable(engine, call)
+            traced = engine.latest = call.traced
+            after = None if after is None else visible(after, traced)
+            if carries and after is not None:
+                engine.state = {name: entry.numpy() for name, entry in after.items()}
+            outputs = engine.unfed(outputs, traced.graph, traced.graph.outputs)
+        return after, traced.results.build(outputs)
 
     def _differentiable(self, engine: Engine, call: Call) -> Lowered:
         """The forward program, whose gradient is the backward one. None crosses the state."""
@@ -62,34 +76,38 @@ class Embedder:
         mode = (call.traced, call.training, feed.state is not None)
         trained = [param for param in whole.params if param.trainable]
         weights = {param: tf.convert_to_tensor(weight_of(param)) for param in whole.params}
-        floats = [at for at, index in enumerate(whole.inputs) if whole[index].dtype == "float"]
-        differentiable = [
-            at for at, index in enumerate(whole.outputs) if whole[index].dtype == "float"
-        ]
+        floats, differentiable = (
+            [at for at, index in enumerate(side) if whole[index].dtype == "float"]
+            for side in (whole.inputs, whole.outputs)
+        )
+        sources = [*(feed.inputs[at] for at in floats), *(weights[param] for param in trained)]
         names = sorted(feed.state or ())
 
-        @tf.custom_gradient  # type: ignore[untyped-decorator]
-        def run(*sources: Tensor) -> Any:
-            inputs = [dict(zip(floats, sources)).get(at, x) for at, x in enumerate(feed.inputs)]
-            values = weights | dict(zip(trained, sources[len(floats) :]))
-
-            def gradient(*dys: Tensor) -> list[Tensor]:
-                key = (*mode, tuple(map(id, trained)))
-                graph = self._graph(key, lambda: backward_graph(engine.graph_of(*mode), trained))
-                seeds = [_dense(dys[at], outputs[at]) for at in differentiable]
-                adjoints, _ = self._emit(graph, feed._replace(inputs=inputs + seeds), values)
-                return [tf.cast(dx, x.dtype) for dx, x in zip(adjoints, sources)]
-
+        def forward() -> list[Tensor]:
             graph = self._graph(mode, lambda: without_gradient_marks(engine.graph_of(*mode)))
-            outputs, state = self._emit(graph, feed._replace(inputs=inputs), values)
-            return [*outputs, *((state or {})[name] for name in names)], gradient
+            ys, state = self._emit(graph, feed, weights)
+            return [*ys, *((state or {})[name] for name in names)]
 
-        results = run(*(feed.inputs[at] for at in floats), *(weights[param] for param in trained))
-        outputs = list(results[: len(whole.outputs)])
+        def backward(*dys: Tensor) -> list[Tensor]:
+            key = (*mode, tuple(map(id, trained)))
+            graph = self._graph(key, lambda: backward_graph(engine.graph_of(*mode), trained))
+            seeds = [_dense(dys[at], outputs[at]) for at in differentiable]
+
+            def adjoints() -> list[Tensor]:
+                dxs, _ = self._emit(graph, feed._replace(inputs=[*feed.inputs, *seeds]), weights)
+                return [tf.cast(dx, x.dtype) for dx, x in zip(dxs, sources)]
+
+            read = [*sources, *seeds]
+            return _with_gradient(adjoints, read, lambda *_: _no_second_derivative(read))
+
+        results = _with_gradient(forward, sources, backward)
+        outputs = results[: len(whole.outputs)]
+        sizes = [size if isinstance(size, int) else None for size in (feed.rows, feed.steps)]
         for output, index in zip(outputs, whole.outputs):
-            sizes = [size if isinstance(size, int) else None for size in (feed.rows, feed.steps)]
             output.set_shape([*sizes[: max(whole[index].rate, Rate.SEQUENCE)], *whole[index].shape])
         state = {name: tf.stop_gradient(x) for name, x in zip(names, results[len(outputs) :])}
+        for name, entry in state.items():  # So that a `tf.while_loop` can carry it.
+            entry.set_shape((feed.state or {})[name].shape)
         return outputs, None if feed.state is None else state
 
     def _graph(self, key: Any, make: Callable[[], Graph]) -> Graph:
@@ -127,3 +145,21 @@ class Embedder:
 
 def _dense(dy: Tensor, y: Tensor) -> Tensor:
     return tf.zeros_like(y) if dy is None else tf.convert_to_tensor(dy)
+
+
+def _with_gradient(
+    make: Callable[[], list[Tensor]], sources: list[Tensor], gradient: Callable[..., list[Tensor]]
+) -> list[Tensor]:
+    """What `make` gives, differentiable with respect to `sources` by `gradient` alone."""
+    made = [tf.stop_gradient(y) for y in make()]
+    if not sources:
+        return made
+    return list(tf.custom_gradient(lambda *_: (made, gradient))(*sources))
+
+
+def _no_second_derivative(sources: list[Tensor]) -> list[Tensor]:
+    """TensorFlow also builds gradients that it never runs, so in a graph this fails only if run."""
+    if tf.executing_eagerly():
+        raise ArgumentError(_FIRST_ORDER_ONLY)
+    with tf.control_dependencies([tf.debugging.Assert(False, [_FIRST_ORDER_ONLY])]):
+        return [tf.identity(x) * float("nan") for x in sources]  # XLA ignores assertions.

@@ -12,6 +12,7 @@ from unspool_ir.compiler import SINGULAR, Node, Source, out_of_range
 # One entry for each op on each line of equations, so the table grows with code, not with calls.
 _NUMBERS: dict[tuple[str, Source], int] = {}
 _SITES: list[tuple[str, Source]] = []
+_NOISE = ("File ", "[[", "Detected at", "Graph execution", "The op is created at")
 _LOCK = threading.Lock()
 
 
@@ -40,5 +41,8 @@ def translated(error: Any) -> Error:
         return ArgumentError(SINGULAR, source)
     # TensorFlow puts a stack of its own before the cause.
     lines = [line.strip() for line in message.splitlines() if line.strip()]
-    cause = [line for line in lines if not line.startswith(("File ", "[[", "Detected", "Graph ex"))]
-    return BackendError(f"TensorFlow failed{op and ' in ' + op}: {' '.join(cause[:3])}", source)
+    cause = [line for line in lines if not line.startswith(_NOISE)]
+    return BackendError(
+        f"TensorFlow failed{op and ' in ' + op.replace('foreign', 'a raw op')}: {' '.join(cause[:3])}",
+        source,
+    )

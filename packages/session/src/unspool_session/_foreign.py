@@ -70,13 +70,21 @@ class _Adjoint(TensorFunction):
         self, dy: Tensor, args: Sequence[Tensor], run: Callable[..., Tensor]
     ) -> Tensor:
         inputs = list(args)
-        x = inputs[self._position] = tf.identity(
-            args[self._position]
-        )  # In case it is passed twice.
-        with tf.GradientTape() as tape:
-            tape.watch(x)
-            y = tf.cast(run(inputs), dy.dtype)
-        dx = tape.gradient(y, x, dy, unconnected_gradients=tf.UnconnectedGradients.ZERO)
+        x = inputs[self._position] = tf.identity(args[self._position])  # It may be passed twice.
+        try:
+            if tf.executing_eagerly():
+                with tf.GradientTape() as tape:
+                    tape.watch(x)
+                    y = tf.cast(run(inputs), dy.dtype)
+                dx = tape.gradient(y, x, dy, unconnected_gradients="zero")
+            else:  # A tape would see nothing where recording is paused, as in `tf.init_scope`.
+                y = tf.cast(run(inputs), dy.dtype)
+                (dx,) = tf.gradients(y, x, dy, stop_gradients=x, unconnected_gradients="zero")
+        except LookupError as error:
+            raise BackendError(
+                f"{self._function.description} has no gradient. Wrap it in us.stop_gradient "
+                "or us.custom_gradient"
+            ) from error
         dx = tf.convert_to_tensor(dx)
         dx.set_shape(x.shape)
         return dx

@@ -13,6 +13,7 @@ import tensorflow as tf
 
 from unspool_ir.compiler import Graph, Node, Rate, slices
 from unspool_session import _linalg, _random
+from unspool_session._private import is_inside_xla
 
 Tensor: TypeAlias = Any
 
@@ -211,5 +212,15 @@ def _lower_batched(
     if node.op == "uniform":
         return _random.uniform(args[0], node.shape, dtype_of(graph, node))
     if node.op == "foreign":
-        return tf.cast(node.attrs["function"].batched(args, kept), dtype_of(graph, node))
+        return tf.cast(_foreign(node, args, kept, exists), dtype_of(graph, node))
     return BATCHED[node.op](node, *args)
+
+
+def _foreign(node: Node, args: list[Tensor], kept: list[bool], exists: Tensor) -> Tensor:
+    """It may refuse what a missing step holds, so it gets only the others. XLA refuses nothing."""
+    function = node.attrs["function"]
+    if exists is None or all(kept) or is_inside_xla():
+        return function.batched(args, kept)
+    y = function.batched([x if k else tf.boolean_mask(x, exists) for x, k in zip(args, kept)], kept)
+    places = tf.where(exists, tf.cumsum(tf.cast(exists, tf.int64)), 0)
+    return tf.gather(tf.concat([tf.zeros([1, *node.shape], y.dtype), y], 0), places)

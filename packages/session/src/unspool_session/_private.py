@@ -90,6 +90,11 @@ def is_recording() -> bool:
     return not no_tape_is_recording()
 
 
+def eagerly() -> Any:
+    """A block that runs eagerly even inside a `tf.Graph`, which `tf.init_scope` does not leave."""
+    return context.eager_mode()
+
+
 def unrecorded() -> Any:
     """A block whose ops no `GradientTape` sees."""
     return record.stop_recording()

@@ -1,4 +1,4 @@
-"""`Engine.prepare` for tensors: what is known while tracing is checked then, the rest at run time."""
+"""`Engine.prepare` for tensors: sizes are checked while tracing, or else at run time."""
 
 from collections.abc import Mapping, Sequence
 from typing import Any
@@ -15,6 +15,7 @@ from unspool_ir.compiler import (
     Traced,
     agreed,
     as_array,
+    as_int,
     as_seed,
     existing,
     flags,
@@ -36,10 +37,16 @@ def _tensor(value: Any, what: str) -> Tensor:
     return tensor
 
 
-def _size(tensors: Mapping[str, Tensor], axis: int) -> tuple[dict[str, int], Tensor]:
-    """The sizes of `axis` that are known now, and one that is known at run time."""
-    known = {name: x.shape[axis] for name, x in tensors.items() if x.shape[axis] is not None}
-    return known, next((tf.shape(x, tf.int64)[axis] for x in tensors.values()), None)
+def _known(tensors: Mapping[str, Tensor], axis: int) -> dict[str, int]:
+    return {name: x.shape[axis] for name, x in tensors.items() if x.shape[axis] is not None}
+
+
+def _size(tensors: Mapping[str, Tensor], axis: int, known: int | None, what: str) -> Any:
+    """The size of `axis`, and assertions that all the tensors whose size is open have it."""
+    sizes = [tf.shape(x, tf.int64)[axis] for x in tensors.values() if x.shape[axis] is None]
+    size = sizes.pop() if known is None else known
+    message = f"the {what} differ among {', '.join(tensors)} and the model"
+    return size, [tf.debugging.Assert(tf.equal(other, size), [message]) for other in sizes]
 
 
 def prepare_tensors(
@@ -48,89 +55,103 @@ def prepare_tensors(
     named, options = engine.split_keywords(keywords)
     leaves, arguments, rates = engine.interface.bind(xs, named)
     timed = engine.layout.timed
-    tensors = {
-        f"input {path}": _tensor(x, f"input {path}") for path, x in zip(arguments.paths(), leaves)
-    }
+    names = [f"input {path}" for path in arguments.paths()]
+    inputs = {name: _tensor(x, name) for name, x in zip(names, leaves)}
     specs = [
-        spec_of(
-            x.shape, "float32" if x.dtype.is_floating else x.dtype.as_numpy_dtype, rate, timed, name
-        )
-        for (name, x), rate in zip(tensors.items(), rates)
+        spec_of(x.shape, "float" if x.dtype.is_floating else x.dtype.as_numpy_dtype, rate, timed, n)
+        for (n, x), rate in zip(inputs.items(), rates)
     ]
     traced = engine.trace(arguments, tuple(specs))
-    for (name, x), spec in zip(tensors.items(), specs):
+    for (name, x), spec in zip(inputs.items(), specs):
         x = tf.cast(x, traced.graph.numpy_dtype(spec.dtype))
-        tensors[name] = x[:, None] if spec.rate is Rate.STEP and not timed else x
+        inputs[name] = x[:, None] if spec.rate is Rate.STEP and not timed else x
+    marks = _marks(options, timed)
+    carried = _state(state, traced) if stateful else {}
 
-    hints = {"lengths": options.lengths, "mask": options.mask, "reset": options.reset}
-    hints["the state"] = state["step"] if isinstance(state, Mapping) else None
-    known, rows = _size(tensors | {k: _tensor(v, k) for k, v in hints.items() if v is not None}, 0)
-    known |= {} if options.batch is None else {"batch=": options.batch}
-    static = agreed(known, "batch sizes", "Every input needs one row for each example")
-    rows = static if static is not None else 1 if rows is None else rows
-    known, steps = _size({n: x for (n, x), r in zip(tensors.items(), rates) if r is Rate.STEP}, 1)
-    if known or steps is None:
-        steps = engine.steps_of(known, options)
+    per_row = inputs | marks | {f"state[{name!r}]": entry for name, entry in carried.items()}
+    known = _known(per_row, 0)
+    if options.batch is not None:
+        known["batch="] = as_int(options.batch, "batch", minimum=0)
+    rows = agreed(known, "batch sizes", "Every input needs one row for each example")
+    rows, row_checks = _size(per_row, 0, rows if known or per_row else 1, "batch sizes")
 
-    if options.seed is not None and tf.is_tensor(options.seed):
-        seed = tf.cast(options.seed, tf.int64)
-    elif options.seed is None and traced.is_random and not tf.executing_eagerly():
-        seed = tf.random.uniform([], maxval=2**63 - 1, dtype=tf.int64)
-    else:
-        seed = tf.constant(as_seed(options.seed) if traced.is_random else 0, tf.int64)
+    per_step = {name: inputs[name] for name, rate in zip(names, rates) if rate is Rate.STEP}
+    per_step |= {name: x for name, x in marks.items() if name != "lengths"}
+    known = _known(per_step, 1)
+    is_open = per_step and not known and options.steps is None and engine.layout.steps is None
+    steps = None if is_open else engine.steps_of(known, options)
+    steps, step_checks = _size(per_step, 1, steps, "numbers of steps")
+
     if tf.is_symbolic_tensor(options.training):
         raise KindError("training must be a Python boolean, since it changes the graph")
-    carried = _state(state, traced, rows) if stateful else None
-    mask, reset = _marks(options, rows, steps, timed, traced)
-    feed = Feed(
-        [*tensors.values()], rows, steps, mask, reset, carried, seed, tf.constant(0, tf.int64)
-    )
+    with tf.control_dependencies(row_checks + step_checks):
+        checked = [tf.identity(x) for x in inputs.values()]
+        mask, reset = _existing(marks, (rows, steps), timed, traced)
+    if stateful:
+        carried |= {
+            name: tf.zeros([rows, *spec.shape], traced.graph.numpy_dtype(spec.dtype))
+            for name, spec in state_specs(traced.graph).items()
+            if name not in carried
+        }
+    seed, first_row = _seed(options.seed, traced), tf.constant(0, tf.int64)
+    feed = Feed(checked, rows, steps, mask, reset, carried or None, seed, first_row)
     return Call(traced, bool(options.training), feed)
 
 
-def _marks(
-    options: Options, rows: Any, steps: Any, timed: bool, traced: Traced
+def _seed(seed: Any, traced: Traced) -> Tensor:
+    if seed is None and traced.is_random and not tf.executing_eagerly():
+        return tf.random.uniform([], maxval=2**63 - 1, dtype=tf.int64)
+    if not tf.is_tensor(seed):
+        return tf.constant(as_seed(seed) if traced.is_random or seed is not None else 0, tf.int64)
+    seed = tf.convert_to_tensor(seed)
+    if not seed.dtype.is_integer or not seed.shape.is_compatible_with([]):
+        raise KindError(f"seed must be one integer, not {seed.dtype.name} of shape {seed.shape}")
+    return tf.cast(tf.ensure_shape(seed, []), tf.int64)
+
+
+def _marks(options: Options, timed: bool) -> dict[str, Tensor]:
+    """Those of `lengths`, `mask` and `reset` that are given, the last two with a time axis."""
+    marks = {}
+    for name in ("lengths", "mask", "reset"):
+        if getattr(options, name) is None:
+            continue
+        x = _tensor(getattr(options, name), name)
+        if name == "lengths" and not x.dtype.is_integer:
+            raise KindError(f"lengths must be integers, not {x.dtype.name}")
+        x = x[:, None] if name != "lengths" and not timed and x.shape.rank == 1 else x
+        if x.shape.rank != (1 if name == "lengths" else 2):
+            axes = "(batch, time)" if timed and name != "lengths" else "(batch,)"
+            raise ShapeError(f"{name} must have shape {axes}, not {x.shape}")
+        marks[name] = x
+    return marks
+
+
+def _existing(
+    marks: Mapping[str, Tensor], shape: tuple[Any, Any], timed: bool, traced: Traced
 ) -> tuple[Tensor, Tensor]:
     """The mask, with the lengths folded in, and the resets."""
-    given = (options.lengths, options.mask, options.reset)
-    if not any(map(tf.is_symbolic_tensor, (*given, rows, steps))):
-        mask = existing(options.lengths, options.mask, (rows, steps), timed)
-        reset = (
-            None if options.reset is None else flags(options.reset, "reset", (rows, steps), timed)
-        )
+    lengths, mask, reset = (marks.get(name) for name in ("lengths", "mask", "reset"))
+    if tf.executing_eagerly():
+        mask = existing(lengths, mask, shape, timed)
+        reset = None if reset is None else flags(reset, "reset", shape, timed)
         if traced.has_sequence_outputs:
-            refuse_split_rows(Feed((), rows, steps, mask, reset), "per-sequence output")
-        return tuple(None if marks is None else tf.constant(marks) for marks in (mask, reset))  # type: ignore[return-value]
+            refuse_split_rows(Feed((), *shape, mask, reset), "per-sequence output")
+        mask, reset = (None if x is None else tf.constant(x) for x in (mask, reset))
+        return mask, reset
 
-    mask, reset = (
-        _flags(marks, name, rows, steps, timed) for marks, name in zip(given[1:], ("mask", "reset"))
-    )
-    if options.lengths is not None:
-        lengths = tf.cast(tf.ensure_shape(_tensor(options.lengths, "lengths"), [None]), tf.int64)
-        fits = (lengths >= 0) & (lengths <= tf.cast(steps, tf.int64))
+    mask, reset = (None if x is None else tf.cast(x, tf.bool) for x in (mask, reset))
+    if lengths is not None:
+        lengths = tf.cast(lengths, tf.int64)
+        fits = (lengths >= 0) & (lengths <= shape[1])
         lengths = _required(fits, "lengths must be from 0 to the number of steps passed", lengths)
-        within = tf.sequence_mask(lengths, steps)
+        within = tf.sequence_mask(lengths, shape[1])
         mask = within if mask is None else mask & within
     if reset is not None and traced.has_sequence_outputs:
         exists = tf.ones_like(reset, tf.int32) if mask is None else tf.cast(mask, tf.int32)
-        splits = (tf.cumsum(exists, 1, exclusive=True) > 0) & (
-            tf.cumsum(exists, 1, reverse=True) > 0
-        )
-        reset = _required(
-            ~(reset & splits), "a reset inside a row leaves it no per-sequence output", reset
-        )
+        before, after = tf.cumsum(exists, 1, exclusive=True), tf.cumsum(exists, 1, reverse=True)
+        splits = reset & (before > 0) & (after > 0)
+        reset = _required(~splits, "a reset inside a row leaves it no per-sequence output", reset)
     return mask, reset
-
-
-def _flags(value: Any, name: str, rows: Any, steps: Any, timed: bool) -> Tensor:
-    if value is None:
-        return None
-    marks = tf.cast(_tensor(value, name), tf.bool)
-    marks = marks[:, None] if not timed and marks.shape.rank == 1 else marks
-    expected = [size if isinstance(size, int) else None for size in (rows, steps)]
-    if not marks.shape.is_compatible_with(expected):
-        raise ShapeError(f"{name} must have shape (batch, time) = {expected}, not {marks.shape}")
-    return marks
 
 
 def _required(condition: Tensor, message: str, value: Tensor) -> Tensor:
@@ -138,18 +159,18 @@ def _required(condition: Tensor, message: str, value: Tensor) -> Tensor:
         return tf.identity(value)
 
 
-def _state(state: Any, traced: Traced, rows: Any) -> dict[str, Tensor]:
+def _state(state: Any, traced: Traced) -> dict[str, Tensor]:
+    """The entries that are given."""
+    if state is None:
+        return {}
     specs = state_specs(traced.graph)
-    if state is not None and (not isinstance(state, Mapping) or {*state, "sequence"} != set(specs)):
+    if not isinstance(state, Mapping) or {*state, "sequence"} != set(specs):
         raise ArgumentError(f"the state must be None, or have entries {[*visible(specs, traced)]}")
     fitted = {}
-    for name, spec in specs.items():
-        dtype = traced.graph.numpy_dtype(spec.dtype)
-        if state is None or name not in state:
-            fitted[name] = tf.zeros([rows, *spec.shape], dtype)
-            continue
-        entry = _tensor(state[name], f"state[{name!r}]")
-        if entry.shape[1:] != spec.shape:
-            raise ShapeError(f"state[{name!r}] must be (batch, *{spec.shape}), not {entry.shape}")
-        fitted[name] = tf.stop_gradient(tf.cast(entry, dtype))
+    for name, given in state.items():
+        entry, (shape, kind, _) = _tensor(given, f"state[{name!r}]"), specs[name]
+        if not entry.shape.is_compatible_with([None, *shape]):
+            raise ShapeError(f"state[{name!r}] must be (batch, *{shape}), not {entry.shape}")
+        entry = tf.cast(tf.ensure_shape(entry, [None, *shape]), traced.graph.numpy_dtype(kind))
+        fitted[name] = tf.stop_gradient(entry)
     return fitted

@@ -11,6 +11,7 @@ import tensorflow as tf
 
 from unspool_ir import Param
 from unspool_ir.compiler import Array, link_variable, linked_variable
+from unspool_session._private import eagerly
 
 _LOCK = threading.Lock()
 _STAND_INS: ContextVar[Mapping[Param, Any] | None] = ContextVar("unspool_weights", default=None)
@@ -23,14 +24,16 @@ class _Home:
 
     def read(self) -> Array:
         # While the view holds the buffer, an update makes a new one, so the view never changes.
-        with tf.init_scope():
-            view = np.asarray(memoryview(tf.convert_to_tensor(self.variable.read_value())))
+        with tf.init_scope(), eagerly():
+            tensor = tf.convert_to_tensor(self.variable.read_value())
+        view = np.asarray(memoryview(tensor) if "CPU" in tensor.backing_device else tensor.numpy())
+        view.flags.writeable = False
         if self._view is None or self._view.ctypes.data != view.ctypes.data:
             self._view = view
         return self._view
 
     def write(self, value: Array) -> None:
-        with tf.init_scope():
+        with tf.init_scope(), eagerly():
             self.variable.assign(value)
 
 
@@ -38,7 +41,7 @@ def variable_of(param: Param) -> Any:
     """The variable that holds `param` from now on."""
     with _LOCK:
         if linked_variable(param) is None:
-            with tf.init_scope():
+            with tf.init_scope(), eagerly():
                 link_variable(param, _Home(tf.Variable(param.value)))
     home = linked_variable(param)
     assert isinstance(home, _Home)

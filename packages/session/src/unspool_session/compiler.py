@@ -15,8 +15,6 @@ __all__ = [
     "Learner",
     "Prepared",
     "Scores",
-    "starting_from",
-    "window",
     "TensorFlowBackend",
     "TensorFunction",
     "adopt_variable",
@@ -27,7 +25,9 @@ __all__ = [
     "op_definition",
     "placement",
     "standing_in",
+    "starting_from",
     "translated",
     "variable_of",
+    "window",
     "xla_refusal",
 ]

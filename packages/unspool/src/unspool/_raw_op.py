@@ -37,15 +37,20 @@ class RawOp(TensorFunction):
     def outputs(self, *args: Any) -> list[Any]:
         remaining = iter(args)
         inputs = {}
-        for slot, count in zip(self._definition.input_arg, self.groups):
+        for name, slot, count in zip(
+            _keywords(self.op_type), self._definition.input_arg, self.groups
+        ):
             tensors = [self._typed(next(remaining), slot) for _ in range(count or 1)]
-            inputs[slot.name] = tensors if count else tensors[0]
+            inputs[name] = tensors if count else tensors[0]
         return list(tf.nest.flatten(getattr(tf.raw_ops, self.op_type)(**inputs, **self.attrs)))
 
     def _typed(self, x: Any, slot: Any) -> Any:
         """Equations have only int64, and many ops want int32."""
-        attrs = {attr.name: attr for attr in self._definition.attr}
-        allowed = attrs[slot.type_attr].allowed_values.list.type if slot.type_attr else [slot.type]
+        allowed = [slot.type]
+        for attr in (attr for attr in self._definition.attr if attr.name == slot.type_attr):
+            # An axis may be either, but gradients take the default for granted.
+            is_index = attr.default_value.type == tf.int32
+            allowed = [tf.int32] if is_index else attr.allowed_values.list.type
         if x.dtype != tf.int64 or tf.int32 not in allowed or tf.int64 in allowed:
             return x
         known = tf.get_static_value(x)
@@ -67,6 +72,11 @@ class RawOp(TensorFunction):
         return tf.vectorized_map(one, [x for x, s in zip(args, is_shared) if not s], warn=False)
 
 
+def _keywords(op_type: str) -> list[str]:
+    """Its inputs, then its attributes, by their names in Python, which may not be the op's own."""
+    return list(inspect.signature(getattr(tf.raw_ops, op_type)).parameters)
+
+
 def _checked_definition(op_type: str, attrs: Mapping[str, Any]) -> Any:
     if not isinstance(op_type, str) or not hasattr(tf.raw_ops, op_type):
         raise ArgumentError(f"TensorFlow has no op {op_type!r}. Use a name from tf.raw_ops")
@@ -76,8 +86,7 @@ def _checked_definition(op_type: str, attrs: Mapping[str, Any]) -> Any:
             "an op, so it must depend on its inputs alone"
         )
     definition = op_definition(op_type)
-    inputs = {slot.name for slot in definition.input_arg}
-    known = set(inspect.signature(getattr(tf.raw_ops, op_type)).parameters) - inputs - {"name"}
+    known = set(_keywords(op_type)[len(definition.input_arg) :]) - {"name"}
     if unknown := set(attrs) - known:
         raise ArgumentError(f"{op_type} has no attribute {min(unknown)}. It has {sorted(known)}")
     return definition
@@ -101,6 +110,9 @@ def op(op_type: str, /, **attrs: Any) -> Callable[..., Any]:
                 f"{op_type} takes {[slot.name for slot in slots]}, not {len(inputs)} inputs"
             )
         is_list = [bool(slot.number_attr or slot.type_list_attr) for slot in slots]
+        for slot, x, several in zip(slots, inputs, is_list):
+            if several and not (isinstance(x, list | tuple) and x):
+                raise KindError(f"{slot.name} of {op_type} must be a list of one signal or more")
         parts = [list(x) if several else [x] for x, several in zip(inputs, is_list)]
         groups = [len(part) if several else None for part, several in zip(parts, is_list)]
         args = [asarray(x) for part in parts for x in part]

@@ -40,9 +40,7 @@ class Account:
     def __init__(self, engine: Engine, traced: Traced) -> None:
         self.traced, self._layout = traced, engine.layout
         # The other passes would erase equations, and move none into or out of a loop.
-        self.graph = split_joined_products(
-            specialise(traced.graph, training=True, stateful=False)
-        )
+        self.graph = split_joined_products(specialise(traced.graph, training=True, stateful=False))
         self.parts = parts_of(self.graph)
         self.directions = [stage.direction for stage in schedule(self.graph) if stage.direction]
         self.name = printable(type(engine.net).__name__.lstrip("_"))
