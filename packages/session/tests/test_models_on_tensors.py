@@ -57,8 +57,15 @@ def open_spec(array):
     return tf.TensorSpec([None] * min(np.ndim(array), 2) + list(np.shape(array)[2:]), array.dtype)
 
 
-@pytest.mark.parametrize("backend", BACKENDS)
-@pytest.mark.parametrize("how", ["eager", "static", "unknown", "jit", "tape outside"])
+@pytest.mark.parametrize(
+    ("backend", "how"),
+    [
+        *((backend, how) for backend in BACKENDS for how in ("eager", "unknown", "tape outside")),
+        ("native", "static"),
+        ("xla", "static"),
+        ("native", "jit"),  # Under XLA all back ends are the same plain ops.
+    ],
+)
 def test_values_and_gradients(backend, how):
     model = us.tf(us.unroll(Cell()), backend)
 

@@ -42,7 +42,5 @@ def translated(error: Any) -> Error:
     # TensorFlow puts a stack of its own before the cause.
     lines = [line.strip() for line in message.splitlines() if line.strip()]
     cause = [line for line in lines if not line.startswith(_NOISE)]
-    return BackendError(
-        f"TensorFlow failed{op and ' in ' + op.replace('foreign', 'a raw op')}: {' '.join(cause[:3])}",
-        source,
-    )
+    place = op and f" in {'a raw op' if op == 'foreign' else op}"
+    return BackendError(f"TensorFlow failed{place}: {' '.join(cause[:3])}", source)

@@ -22,9 +22,11 @@ def tensor_specs(graph: Graph, feed: Feed, static: bool) -> Feed:
         return tf.TensorSpec([*leading[: spec.rate], *spec.shape], graph.numpy_dtype(spec.dtype))
 
     number, flags = tf.TensorSpec([], tf.int64), tf.TensorSpec(leading, tf.bool)
+    rows, steps = leading if static else (number, number)
     return Feed(
         [spec_for(graph[at].spec) for at in graph.inputs],
-        *(leading if static else [number, number]),
+        rows,
+        steps,
         None if feed.mask is None else flags,
         None if feed.reset is None else flags,
         None if feed.state is None else {n: spec_for(s) for n, s in state_specs(graph).items()},

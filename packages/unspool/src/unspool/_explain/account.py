@@ -111,7 +111,7 @@ class Account:
         graph = self.graph
         ends = [*zip(self.traced.arguments.paths(), graph.inputs)]
         ends += zip(self.output_names(), graph.outputs)
-        weights = [
+        weights: list[tuple[str, ...]] = [
             (
                 name,
                 str(param.shape),

@@ -114,7 +114,8 @@ class _Forward:
             given = self.__signature__.bind(*xs, **named).arguments
         except TypeError as error:
             raise us.KindError(f"the net takes {self.__signature__}, but: {error}") from None
-        values, states = [], []
+        values: list[Value] = []
+        states: list[Value] = []
         for x in self._inputs:
             if given.get(x.name) is not None:
                 (states if x.is_optional else values).append(_value(x, given[x.name]))
