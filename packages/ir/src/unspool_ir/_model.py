@@ -8,8 +8,9 @@ import numpy as np
 
 from unspool_ir._arrays import as_array
 from unspool_ir._backend import Backend
-from unspool_ir._engine import Engine, Layout
+from unspool_ir._engine import Engine
 from unspool_ir._errors import ArgumentError, KindError
+from unspool_ir._intake import Layout
 from unspool_ir._net import Net, params_of
 from unspool_ir._param import Param
 from unspool_ir._state import as_state

@@ -17,7 +17,7 @@ from unspool_ir._cycles import (
     reads_future,
     reads_other_steps,
 )
-from unspool_ir._engine import Call, Engine, Layout, Options
+from unspool_ir._engine import Engine
 from unspool_ir._feeding import (
     agreed,
     converted,
@@ -41,6 +41,7 @@ from unspool_ir._graph import (
     reachable,
     unique,
 )
+from unspool_ir._intake import Call, Layout, Options
 from unspool_ir._model import engine_of, remade
 from unspool_ir._net import Wrapper, interface_of, params_of
 from unspool_ir._operand import Value

@@ -2,8 +2,8 @@
 
 import math
 
-from unspool_ir.compiler import OPS, TIME_REDUCTIONS, Graph, Rate
-from unspool_native._memory import VIEWS
+from unspool_ir.compiler import OPS, TIME_REDUCTIONS, Graph, Node, Rate
+from unspool_native._memory import VECTOR, VIEWS
 from unspool_unroll.compiler import Stage, assign_levels
 
 # Storing a vector and loading it in a later pass costs about this many cheap operations.
@@ -38,6 +38,12 @@ def assign_passes(graph: Graph, stages: list[Stage]) -> list[int]:
     return [levels[stage_of[index]] for index in range(len(graph.nodes))]
 
 
+def is_short_input(graph: Graph, node: Node) -> bool:
+    """Whether `node` is a per-step input smaller than a vector, or one element of any."""
+    source = graph[node.args[0]] if node.op == "slice" and node.size == 1 else node
+    return source.op == "input" and source.rate is Rate.STEP and node.size < VECTOR
+
+
 def choose_recomputed(graph: Graph, passes: list[int], checkpointing: bool) -> set[int]:
     """The per-step nodes that a later pass makes again from their arguments or their history."""
     wanted = {
@@ -58,6 +64,8 @@ def choose_recomputed(graph: Graph, passes: list[int], checkpointing: bool) -> s
     for index, node in enumerate(graph.nodes):
         if node.rate is not Rate.STEP or index in remembered:
             continue
+        if is_short_input(graph, node):
+            continue  # Read straight onto a tape, it is not fetched row by row a second time.
         missing = [arg for arg in set(node.same_step_args) if cost[arg]]
         if node.op == "offset":
             cost[index] = 0 if node.args[0] in remembered else math.inf

@@ -8,7 +8,7 @@ from unspool_ir.compiler import TIME_REDUCTIONS, TOTALS, Array, Graph, Node, Rat
 from unspool_native._emitter import Emitter, TaskList, literal
 from unspool_native._memory import History, Home, View
 from unspool_native._node_tasks import compute
-from unspool_native._passes import assign_passes, choose_recomputed
+from unspool_native._passes import assign_passes, choose_recomputed, is_short_input
 from unspool_native._tasks import FINISH, PREPARE, section_of
 from unspool_unroll.compiler import schedule
 
@@ -85,13 +85,8 @@ class Translation:
         )
         if not node.args:
             return self._leaf(emit)
-        source = graph[node.args[0]]
-        if (
-            node.op == "slice"
-            and node.size == 1
-            and source.op == "input"
-            and source.rate is Rate.STEP
-        ):
+        if is_short_input(graph, node):
+            source = graph[node.args[0]]
             # Read by itself, one element of each row lands in a vector with no gather.
             target, element = (
                 emit.buffer(node.shape, node.dtype, node.rate),
