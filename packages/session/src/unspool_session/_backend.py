@@ -156,7 +156,8 @@ class TensorFlowBackend(Backend):
         return graph_of(arguments) is not None
 
     def embed(self, engine: Engine, *call: Any) -> Any:
-        return self._embedder.call(engine, *call)
+        # Or else AutoGraph would rewrite the whole compiler, and the user's equations with it.
+        return tensorflow.autograph.experimental.do_not_convert(self._embedder.call)(engine, *call)
 
     def variables(self, params: Sequence[Param]) -> list[Any]:
         return [weight_of(param) for param in params]
