@@ -59,6 +59,14 @@ def as_shape(shape: Any) -> Shape:
     return as_ints(shape, "each size in a shape", minimum=1)
 
 
+def as_pair(sizes: Any, what: str) -> Shape:
+    """A size for each axis of an image, from one for both or from two."""
+    pair = as_ints(sizes, what, minimum=1)
+    if len(pair) not in (1, 2):
+        raise ArgumentError(f"{what} must be one size or two, not {sizes}")
+    return pair * (2 // len(pair))
+
+
 def frozen(values: Array, dtype: Any = None) -> Array:
     """An aligned, read-only copy."""
     dtype = np.dtype(dtype or values.dtype)

@@ -4,10 +4,10 @@ This is not part of the stable interface: it changes with the compiler, which is
 pin one another exactly.
 """
 
-from unspool_ir._arrays import as_array, as_int, as_ints, as_seed, as_shape, frozen, kind_of
+from unspool_ir._arrays import as_array, as_int, as_ints, as_pair, as_seed, frozen, kind_of
 from unspool_ir._backend import Backend, Feed, Run, State, Stream
 from unspool_ir._blame import first_not_finite
-from unspool_ir._builder import Builder, current_builder, is_tracing
+from unspool_ir._builder import Builder, current_builder
 from unspool_ir._cycles import (
     TIME_REDUCTIONS,
     TOTALS,
@@ -31,7 +31,6 @@ from unspool_ir._gradient import backward_graph, loss_gradient_graph
 from unspool_ir._graph import (
     KINDS,
     Array,
-    Carry,
     Graph,
     Kind,
     Node,
@@ -49,7 +48,6 @@ from unspool_ir._ops.elementwise import out_of_range
 from unspool_ir._ops.leaves import Foreign
 from unspool_ir._ops.linalg import SINGULAR
 from unspool_ir._ops.structure import replaced, section, slices
-from unspool_ir._ops.time import MAX_LAG
 from unspool_ir._param import CHANGES, hand_over, is_held_by, link_variable, linked_variable
 from unspool_ir._reference import Reference
 from unspool_ir._registry import OPS
@@ -67,17 +65,15 @@ from unspool_ir._signal import (
     spread,
     zeros_of,
 )
-from unspool_ir._source import Line, Source, calling_line
+from unspool_ir._source import Line, Source
 from unspool_ir._specialise import specialise, without_gradient_marks
 from unspool_ir._state import as_state, fitted_state, state_specs, visible, with_rows_reset
-from unspool_ir._trace import COUNTERS, Interface, Traced, trace, traces_of
+from unspool_ir._trace import Interface, Traced, trace, traces_of
 from unspool_ir._tree import Tree, flatten
 
 __all__ = [
     "CHANGES",
-    "COUNTERS",
     "KINDS",
-    "MAX_LAG",
     "OPS",
     "SINGULAR",
     "TIME_REDUCTIONS",
@@ -86,7 +82,6 @@ __all__ = [
     "Backend",
     "Builder",
     "Call",
-    "Carry",
     "Engine",
     "Feed",
     "Foreign",
@@ -116,12 +111,11 @@ __all__ = [
     "as_array",
     "as_int",
     "as_ints",
+    "as_pair",
     "as_seed",
-    "as_shape",
     "as_state",
     "backward_graph",
     "broadcast",
-    "calling_line",
     "cast",
     "check_cycles",
     "components",
@@ -142,7 +136,6 @@ __all__ = [
     "index_of",
     "interface_of",
     "is_held_by",
-    "is_tracing",
     "kind_of",
     "link_variable",
     "linked_variable",

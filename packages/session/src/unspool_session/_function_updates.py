@@ -6,6 +6,7 @@ from typing import Any
 import tensorflow as tf
 
 from unspool_ir import ArgumentError, KindError, ShapeError
+from unspool_ir.compiler import reachable
 from unspool_session._function_inputs import in_graph
 from unspool_session._private import writes_a_resource
 
@@ -14,14 +15,7 @@ _FRAME_OPS = frozenset({"Enter", "RefEnter", "Exit", "Switch", "RefSwitch", "Mer
 
 def ancestors(ops: Iterable[Any]) -> set[Any]:
     """The ops, and all that must run before them."""
-    found = set(ops)
-    pending = list(found)
-    while pending:
-        for earlier in _predecessors(pending.pop()):
-            if earlier not in found:
-                found.add(earlier)
-                pending.append(earlier)
-    return found
+    return reachable(ops, _predecessors)
 
 
 def _predecessors(op: Any) -> list[Any]:

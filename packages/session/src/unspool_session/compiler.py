@@ -1,7 +1,6 @@
 """The lowerings, for unspool's other packages. Like `unspool_ir.compiler`, it is not stable."""
 
-from unspool_session._backend import TensorFlowBackend, backend_of
-from unspool_session._failures import translated
+from unspool_session._backend import backend_of
 from unspool_session._foreign import TensorFunction, batched_op
 from unspool_session._lowering import lower, placement
 from unspool_session._plain import lower_pointwise
@@ -15,7 +14,6 @@ __all__ = [
     "Learner",
     "Prepared",
     "Scores",
-    "TensorFlowBackend",
     "TensorFunction",
     "adopt_variable",
     "backend_of",
@@ -26,7 +24,6 @@ __all__ = [
     "placement",
     "standing_in",
     "starting_from",
-    "translated",
     "variable_of",
     "window",
     "xla_refusal",

@@ -131,11 +131,10 @@ class _Copies:
     def _copy(self, node: Node, k: int) -> Signal:
         count = self.state["step"]
         if node.op == "input":
-            return self.inputs[k][node.attrs["position"]]
+            return self.inputs[k][int(node.attrs["position"])]
         if node.op == "step":
-            return (
-                constant(self.steps - 1 - k, "int") if node.attrs["reverse"] else ir.add(count, k)
-            )
+            left = constant(self.steps - 1 - k, "int")
+            return left if node.attrs["reverse"] else ir.add(count, k)
         if node.op == "sequence":
             return self.state["sequence"]
         if node.op == "offset":

@@ -4,14 +4,13 @@ from unspool_ir.compiler import Graph
 from unspool_unroll._levels import assign_levels
 from unspool_unroll._linear import delays, is_linear
 from unspool_unroll._products import merge_sibling_products, split_joined_products
-from unspool_unroll._regions import Region, regions, with_their_loops
+from unspool_unroll._regions import regions, with_their_loops
 from unspool_unroll._regroup import regroup_sums
 from unspool_unroll._schedule import Stage, loop_numbers, schedule
 from unspool_unroll._simplify import simplify
 from unspool_unroll._static import StaticNet, known_trace
 
 __all__ = [
-    "Region",
     "Stage",
     "StaticNet",
     "assign_levels",

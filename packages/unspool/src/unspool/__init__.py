@@ -29,8 +29,8 @@ if TYPE_CHECKING:
     from unspool._fitting import Report as Report
     from unspool._fitting import evaluate as evaluate
     from unspool._fitting import fit as fit
-    from unspool_session import Trainer as Trainer
     from unspool._raw_op import op as op
+    from unspool_session import Trainer as Trainer
     from unspool_session import tf as tf
 
 __version__ = "0.1.0"

@@ -4,7 +4,7 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from unspool_ir._arrays import as_shape
+from unspool_ir._arrays import as_pair
 from unspool_ir._errors import ArgumentError, ShapeError
 from unspool_ir._functions import reductions
 from unspool_ir._functions.math import where
@@ -55,13 +55,6 @@ def outer(a: Value, b: Value) -> Signal:
     return reshaped(a, (a.size, 1)) * reshaped(b, (1, b.size))
 
 
-def _pair(sizes: Sizes, what: str) -> Shape:
-    pair = as_shape(sizes)
-    if len(pair) not in (1, 2):
-        raise ArgumentError(f"{what} must be one size or two, not {sizes}")
-    return pair * (2 // len(pair))
-
-
 def _margins(x: Signal, window: Shape, strides: Shape, padding: str) -> list[tuple[int, int]]:
     if x.ndim != 3:
         raise ShapeError(f"an image has shape (height, width, channels), not {x.shape}")
@@ -91,7 +84,7 @@ def conv2d(x: Value, kernel: Value, strides: Sizes = 1, padding: str = "valid") 
         strides: One step for both axes, or one for each.
         padding: "valid", or "same" for zeros around the image.
     """
-    x, kernel, steps = cast(x, "float"), cast(kernel, "float"), _pair(strides, "strides")
+    x, kernel, steps = cast(x, "float"), cast(kernel, "float"), as_pair(strides, "strides")
     if kernel.ndim != 4 or kernel.shape[2:3] != x.shape[-1:]:
         raise ShapeError(
             f"a kernel has shape (height, width, channels, filters), and {kernel.shape} does not "
@@ -105,7 +98,7 @@ def conv2d(x: Value, kernel: Value, strides: Sizes = 1, padding: str = "valid") 
 
 
 def _pool(op: str, x: Signal, size: Sizes, strides: Sizes | None, padding: str) -> Signal:
-    window, steps = _pair(size, "size"), _pair(size if strides is None else strides, "strides")
+    window, steps = as_pair(size, "size"), as_pair(size if strides is None else strides, "strides")
     margins = _margins(x, window, steps, padding)
     inside = np.pad(np.ones((*x.shape[:2], 1), bool), margins)
     x = pad(x, margins)

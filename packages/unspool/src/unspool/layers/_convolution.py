@@ -8,16 +8,9 @@ import numpy as np
 import unspool_ir as us
 from unspool.layers._layer import Activation, Layer, Seeds, as_activation, as_sizes
 from unspool_ir import t
-from unspool_ir.compiler import Array, as_int, as_ints
+from unspool_ir.compiler import Array, as_int, as_pair
 
 Pair = int | Sequence[int]
-
-
-def _as_pair(sizes: Pair, what: str) -> tuple[int, ...]:
-    pair = as_ints(sizes, what, minimum=1)
-    if len(pair) not in (1, 2):
-        raise us.ArgumentError(f"{what} must be one size or two, not {sizes}")
-    return pair * (2 // len(pair))
 
 
 def _as_padding(padding: str) -> str:
@@ -103,8 +96,8 @@ class Conv2D(_Convolution):
         seed: int | None = None,
     ) -> None:
         inputs, self.filters = as_sizes(sizes, self)
-        self.kernel_size = _as_pair(kernel_size, "kernel_size")
-        self.strides, self.padding = _as_pair(strides, "strides"), _as_padding(padding)
+        self.kernel_size = as_pair(kernel_size, "kernel_size")
+        self.strides, self.padding = as_pair(strides, "strides"), _as_padding(padding)
         self.activation, self.bias = as_activation(activation), bias
         super().__init__(inputs, dtype, seed)
 
@@ -116,8 +109,8 @@ class Conv2D(_Convolution):
 
 class _Pool(us.Net):
     def __init__(self, size: Pair = 2, *, strides: Pair | None = None, padding: str = "valid"):
-        self.size, self.padding = _as_pair(size, "size"), _as_padding(padding)
-        self.strides = self.size if strides is None else _as_pair(strides, "strides")
+        self.size, self.padding = as_pair(size, "size"), _as_padding(padding)
+        self.strides = self.size if strides is None else as_pair(strides, "strides")
 
 
 class MaxPool(_Pool):
