@@ -4,13 +4,15 @@ import sys
 
 import keras
 import matplotlib.pyplot as plt
+import numpy as np
 import scipy.io
 
 import unspool as us
 
 UNITS = {"LSTM": 224, "GRU": 264}  # About 300,000 weights each.
 PUBLISHED = {"LSTM": 8.45, "GRU": 8.43}  # Bai, Kolter and Koltun 2018.
-NOTES, BATCH, DROPOUT, LEARNING_RATE, CLIP = 88, 8, 0.4, 5e-3, 5.0
+NOTES, BATCH, LEARNING_RATE, CLIP = 88, 8, 5e-3, 5.0
+DROPOUT = {"LSTM": (0.0, 0.0, 0.4), "GRU": (0.1, 0.3, 0.5)}  # On the input, state and output.
 
 
 def read(path):
@@ -20,12 +22,14 @@ def read(path):
     return [([roll[:-1] for roll in rolls], [roll[1:] for roll in rolls]) for rolls in sets]
 
 
-def build(cell):
-    return us.Chain(
-        getattr(us.layers, cell)(NOTES, UNITS[cell], seed=0),
-        us.layers.Dropout(DROPOUT),
-        us.layers.Dense(UNITS[cell], NOTES, seed=1),
-    )
+def build(cell, training):
+    before, within, after = DROPOUT[cell]
+    core = getattr(us.layers, cell)(NOTES, UNITS[cell], recurrent_dropout=within, seed=0)
+    head = us.layers.Dense(UNITS[cell], NOTES, seed=1)
+    if cell == "GRU":  # It does better if it starts from how common each note is.
+        frequency = np.concatenate(training[1]).mean(0).clip(1e-4)
+        head.b.value = np.log(frequency / (1 - frequency))
+    return us.Chain(us.layers.Dropout(before), core, us.layers.Dropout(after), head)
 
 
 def surprise(logits, chord):
@@ -37,7 +41,7 @@ def main(path, epochs=100):
     training, validation, test = read(path)
     scores = {}
     for cell, published in PUBLISHED.items():
-        model = us.tf(us.unroll(build(cell)))
+        model = us.tf(us.unroll(build(cell, training)))
         history = us.fit(
             model,
             training,

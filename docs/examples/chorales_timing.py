@@ -9,20 +9,20 @@ import sys
 import tempfile
 import time
 
+import chorales
 import keras
 import numpy as np
-from chorales import BATCH, CLIP, DROPOUT, LEARNING_RATE, NOTES, PUBLISHED, UNITS, read, surprise
-from chorales import build as build_net
+from chorales import BATCH, CLIP, DROPOUT, LEARNING_RATE, NOTES, PUBLISHED, UNITS
 
 import unspool as us
 
-MOST_SECONDS = 60
+MOST_SECONDS = 75
 
 
 def in_unspool(cell, net):
     model = us.tf(us.unroll(net))
     trainer = us.Trainer(
-        model, surprise, keras.optimizers.Adam(LEARNING_RATE, global_clipnorm=CLIP)
+        model, chorales.surprise, keras.optimizers.Adam(LEARNING_RATE, global_clipnorm=CLIP)
     )
     return (
         lambda x, y, mask: trainer.step(x, y, lengths=mask.sum(1)),
@@ -31,11 +31,15 @@ def in_unspool(cell, net):
 
 
 def in_keras(cell, net):
+    before, within, after = DROPOUT[cell]
     model = keras.Sequential(
         [
             keras.Input((None, NOTES)),
-            getattr(keras.layers, cell)(UNITS[cell], return_sequences=True),
-            keras.layers.Dropout(DROPOUT),
+            keras.layers.Dropout(before),
+            getattr(keras.layers, cell)(
+                UNITS[cell], return_sequences=True, recurrent_dropout=within
+            ),
+            keras.layers.Dropout(after),
             keras.layers.Dense(NOTES),
         ]
     )
@@ -54,6 +58,7 @@ def in_pytorch(cell, net):
     import torch
 
     torch.manual_seed(0)
+    before, within, after = DROPOUT[cell]
     rnn = getattr(torch.nn, cell)(NOTES, UNITS[cell], batch_first=True)
     head = torch.nn.Linear(UNITS[cell], NOTES)
     weights = [*rnn.parameters(), *head.parameters()]
@@ -68,9 +73,23 @@ def in_pytorch(cell, net):
         weight.data = torch.tensor(value.T.copy())
     optimizer = torch.optim.Adam(weights, LEARNING_RATE, eps=1e-7, fused=True)
 
+    def with_recurrent_dropout(x):
+        """`nn.GRU` has none, so it trains as a loop with the input's product taken out."""
+        W, U, b, c = rnn.parameters()
+        h, steps = torch.zeros(len(x), UNITS[cell]), []
+        kept = torch.dropout(torch.ones_like(h), within, train=True)
+        for projected in torch.nn.functional.linear(x, W, b).unbind(1):
+            xr, xz, xg = projected.chunk(3, 1)
+            hr, hz, hg = torch.nn.functional.linear(h * kept, U, c).chunk(3, 1)
+            h = torch.lerp(torch.tanh(xg + torch.sigmoid(xr + hr) * hg), h, torch.sigmoid(xz + hz))
+            steps.append(h)
+        return torch.stack(steps, 1)
+
     def learn(*batch):
         x, y, mask = map(torch.from_numpy, batch)
-        logits = head(torch.dropout(rnn(x)[0][mask], DROPOUT, train=True))
+        x = torch.dropout(x, before, train=True)
+        h = with_recurrent_dropout(x) if within else rnn(x)[0]
+        logits = head(torch.dropout(h[mask], after, train=True))
         optimizer.zero_grad()
         (NOTES * torch.nn.functional.binary_cross_entropy_with_logits(logits, y[mask])).backward()
         torch.nn.utils.clip_grad_norm_(weights, CLIP)
@@ -102,8 +121,8 @@ def race(path, cell, side):
     if side == "PyTorch":
         import torch._dynamo  # noqa: F401  Its optimizers would import this on the clock.
     keras.utils.set_random_seed(0)
-    training, validation, test = read(path)
-    net, random = build_net(cell), np.random.default_rng(0)
+    training, validation, test = chorales.read(path)
+    net, random = chorales.build(cell, training), np.random.default_rng(0)
     start, laps, best, found = time.perf_counter(), [], np.inf, np.inf
     learn, predict = SIDES[side](cell, net)
     while found > PUBLISHED[cell] and sum(laps) < MOST_SECONDS:

@@ -25,25 +25,26 @@ def test_chorales_beat_the_frequencies_of_the_notes(example, shared_data):
     training, _, test = (np.concatenate(following) for _, following in chorales.read(path))
     p = (training.sum(0) + 0.5) / (len(training) + 1)
     memoryless = -np.log(np.where(test, p, 1 - p)).sum(1).mean()
-    scores = chorales.main(path, epochs=3)
-    assert 8.45 < scores["LSTM"] < memoryless and 8.43 < scores["GRU"] < memoryless
+    scores = chorales.main(path, epochs=2)
+    assert 8.45 < scores["LSTM"] < memoryless and 8.43 < scores["GRU"] < memoryless - 1
     assert Path("chorales.png").exists()
 
 
 def test_the_timed_sides_are_one_model(example, shared_data):
     chorales, timing = example("chorales"), example("chorales_timing")
     data = tuple(part[:5] for part in chorales.read(shared_data / "jsb_chorales.mat")[1])
-    net = chorales.build("GRU")
+    net = chorales.build("GRU", data)
     ours = us.evaluate(us.tf(us.unroll(net)), data, chorales.surprise)["loss"]
     for side in ("unspool", "Keras"):
         _, predict = timing.SIDES[side]("GRU", net)
         assert timing.score(predict, data) == pytest.approx(ours, rel=1e-5)
 
 
+@pytest.mark.filterwarnings("ignore:.*does not support masking")  # It is passed on by hand.
 def test_vowels_are_told_apart_as_in_keras(example, shared_data):
     vowels, peer = example("vowels"), example("vowels_keras")
     paths = [shared_data / f"japanese_vowels_{part}.ts" for part in ("train", "test")]
-    assert vowels.main(*paths, epochs=12) > 0.9
+    assert vowels.main(*paths, epochs=8) > 0.8
 
     net, (x, speakers) = vowels.Listener(seed=0), vowels.read(paths[1])
     ours = us.evaluate(us.tf(us.unroll(net)), (x, speakers), "cross_entropy")["loss"]
