@@ -25,7 +25,7 @@ def test_chorales_beat_the_frequencies_of_the_notes(example, shared_data):
     training, _, test = (np.concatenate(following) for _, following in chorales.read(path))
     p = (training.sum(0) + 0.5) / (len(training) + 1)
     memoryless = -np.log(np.where(test, p, 1 - p)).sum(1).mean()
-    scores = chorales.main(path, epochs=2)
+    scores = chorales.main(path, epochs=4)
     assert 8.45 < scores["LSTM"] < memoryless and 8.43 < scores["GRU"] < memoryless - 1
     assert Path("chorales.png").exists()
 
