@@ -154,3 +154,10 @@ def test_without_graphviz(tmp_path, monkeypatch):
     report.draw(tmp_path / "net.dot")
     assert [file.read_text() for file in tmp_path.iterdir()] == [report.dot]
     assert "<table>" in report._repr_html_()
+
+
+def test_a_state_keeps_its_name_where_there_is_no_source_text():
+    typed = "def leak(x):\n h = us.state(())\n h[t] = us.tanh(h[t - 1] + x)\n return h"
+    names = {"us": us, "t": us.t}
+    exec(typed, names)  # As at Python's prompt.
+    assert " tanh((h[t - 1] + x)) " in str(us.explain(us.net(names["leak"]), np.zeros((1, 2))))

@@ -114,7 +114,8 @@ def expression(graph: Graph, index: int, within: Part, depth: int = 0) -> str:
     if node.op in _UNSEEN:
         return args[0]
     if node.op == "offset":
-        return f"{args[0]}[{shift_of(graph, index)}]"
+        name = name_of(graph, node.args[0]).rpartition(".")[2]
+        return f"{name or args[0]}[{shift_of(graph, index)}]"
     if node.op == "slice":
         return f"{args[0]}[...]"
     if node.op in _SIGNS:
