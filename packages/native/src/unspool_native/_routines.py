@@ -61,6 +61,7 @@ def _product(task: Task, target: View) -> list[str]:
     lanes, width = "at.rows" if height == 1 else f"at.rows * {height}", target.shape[-1]
     if task.op == "project":
         sizes = f".rows = {lanes}, .depth = {x.shape[-1]}, .columns = {width},"
+        sizes += "" if task.loop is None else " .is_reversed = at.t & 1,"
         a, b, c = f".a_row = {x_row}, .a_step = 1", "", f".c_row = {_matrix(target)[1]}"
     else:
         sizes = f".rows = {x.shape[-1]}, .depth = {lanes}, .columns = {width}, .adds = true,"

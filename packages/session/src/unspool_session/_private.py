@@ -23,6 +23,7 @@ no_tape_is_recording: Callable[[], bool] = pywrap_tfe.TFE_Py_TapeSetIsEmpty
 # Python's `signal` without its conversions to enums, which cost ten times the call itself.
 bare_signal: Any = importlib.import_module("_signal")
 
+_WORTH_LENDING = 1 << 15
 _run_callable = pywrap_tf_session.TF_SessionRunCallable
 
 
@@ -114,6 +115,12 @@ class FunctionCall:
         self._name = concrete.name.decode()
         self._captured = list(concrete.captured_inputs)
         self._count = len(concrete.outputs)
+        # TensorFlow copies an array to align it, which only its own arithmetic needs.
+        self._may_lend = [
+            tensor.dtype.is_floating
+            and all(op.type in ("UnspoolKernel", "Shape") for op in tensor.consumers())
+            for tensor in concrete.inputs
+        ]
         self._context = context.context()
         options = self._context.function_call_options.as_attrs()
         self._attrs = tuple(item for pair in options.items() for item in pair)
@@ -121,7 +128,12 @@ class FunctionCall:
     def __call__(self, arrays: Sequence[Any]) -> list[Any]:
         """Runs once. `arrays` must have the exact dtypes; their shapes are not checked."""
         device = self._context.device_name
-        inputs = [ops.EagerTensor(array, device) for array in arrays] + self._captured
+        inputs = [
+            tf.experimental.dlpack.from_dlpack(array.__dlpack__())
+            if may_lend and array.nbytes >= _WORTH_LENDING and array.flags.carray
+            else ops.EagerTensor(array, device)
+            for array, may_lend in zip(arrays, self._may_lend)
+        ] + self._captured
         results = execute.quick_execute(self._name, self._count, inputs, self._attrs, self._context)
         return [np.array(tensor._numpy()) for tensor in results]
 

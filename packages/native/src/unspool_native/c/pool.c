@@ -18,6 +18,7 @@ static struct {
   Job *job;
   void *context;
   int parts, helpers;
+  atomic_int callers_processor;
   ALIGNED atomic_int unfinished;
   ALIGNED atomic_int sleepers;
   struct {
@@ -84,11 +85,24 @@ static void wait_for(atomic_bool *is_open) {
   }
 }
 
+// Linux may wake a helper on the caller's processor, and leave both there for many milliseconds.
+static void step_aside(void) {
+#ifdef __linux__
+  cpu_set_t allowed, others;
+  const int busy = atomic_load(&pool.callers_processor);
+  if (busy < 0 || sched_getcpu() != busy || sched_getaffinity(0, sizeof allowed, &allowed)) return;
+  others = allowed;
+  CPU_CLR(busy, &others);
+  if (!sched_setaffinity(0, sizeof others, &others)) sched_setaffinity(0, sizeof allowed, &allowed);
+#endif
+}
+
 static void *help(void *number) {
   const int part = (int)(intptr_t)number;
   flush_denormals();
   for (;;) {
     wait_for(&pool.part[part].is_open);
+    step_aside();
     run_if_open(part);
   }
   return NULL;
@@ -123,6 +137,9 @@ void unspool_share(Job *job, void *context, int parts) {
   }
   if (pool.helpers < parts - 1) hire(parts - 1);
   pool.job = job, pool.context = context, pool.parts = parts;
+#ifdef __linux__
+  atomic_store_explicit(&pool.callers_processor, sched_getcpu(), memory_order_relaxed);
+#endif
   atomic_store(&pool.unfinished, parts - 1);
   for (int part = 1; part < parts; part++) atomic_store(&pool.part[part].is_open, true);
   if (atomic_load(&pool.sleepers)) {

@@ -84,8 +84,9 @@ static void multiply_part(void *context, int part, int parts) {
   if (rows == 0) return;
   // Tiles of nearly equal height, since a low one wastes loads.
   const int64_t count = groups(rows, TILE_ROWS), low = rows / count, taller = rows - low * count;
-  for (; panel < panel_end; panel++) {
-    const int64_t column = panel * PANEL, width = smaller(PANEL, p->columns - column);
+  for (int64_t done = 0; done < panel_end - panel; done++) {
+    const int64_t column = (p->is_reversed ? panel_end - 1 - done : panel + done) * PANEL;
+    const int64_t width = smaller(PANEL, p->columns - column);
     const int vectors = (int)groups(width, LANES), last_lanes = (int)width - (vectors - 1) * LANES;
     const real *b = p->b + column * (p->b_row ? 1 : p->depth);
     const int64_t b_row = p->b_row ? p->b_row : vectors * LANES;

@@ -176,6 +176,7 @@ typedef struct {
   real *c;
   int64_t c_row;
   bool adds;
+  bool is_reversed;  // Going back and forth over `b`, step by step, finds its end still in cache.
 } Product;
 
 #define multiply_matrices TYPED(multiply)
