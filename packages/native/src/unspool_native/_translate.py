@@ -88,10 +88,8 @@ class Translation:
         if is_short_input(graph, node):
             source = graph[node.args[0]]
             # Read by itself, one element of each row lands in a vector with no gather.
-            target, element = (
-                emit.buffer(node.shape, node.dtype, node.rate),
-                args[0].sliced(**node.attrs).offset,
-            )
+            target = emit.buffer(node.shape, node.dtype, node.rate)
+            element = int(np.ravel_multi_index(node.attrs["start"], source.shape))
             emit.call("read_steps", [], target, position=source.attrs["position"], element=element)
             return target
         if node.op == "project":
