@@ -2,7 +2,7 @@
 
 import math
 
-from unspool_ir.compiler import OPS, TIME_REDUCTIONS, Graph, Node, Rate
+from unspool_ir.compiler import OPS, TIME_REDUCTIONS, Graph, Node, Rate, reachable
 from unspool_native._memory import VECTOR, VIEWS
 from unspool_unroll.compiler import Stage, assign_levels
 
@@ -44,6 +44,25 @@ def is_short_input(graph: Graph, node: Node) -> bool:
     return source.op == "input" and source.rate is Rate.STEP and node.size < VECTOR
 
 
+def _compared_sums(graph: Graph) -> set[int]:
+    """The sums whose last bit matters, as when the gradient of `max` looks for the winner.
+
+    Made twice, a sum may be fused with a product only once, and so be rounded in two ways.
+    """
+    compared = [
+        arg
+        for node in graph.nodes
+        if node.op in ("equal", "not_equal") and all(graph[a].op != "const" for a in node.args)
+        for arg in node.args
+    ]
+
+    def sources(index: int) -> tuple[int, ...]:
+        node = graph[index]
+        return node.args if node.op in VIEWS or node.op in _CHEAP else ()
+
+    return {at for at in reachable(compared, sources) if graph[at].op in ("add", "subtract")}
+
+
 def choose_recomputed(graph: Graph, passes: list[int], checkpointing: bool) -> set[int]:
     """The per-step nodes that a later pass makes again from their arguments or their history."""
     wanted = {
@@ -60,7 +79,7 @@ def choose_recomputed(graph: Graph, passes: list[int], checkpointing: bool) -> s
     if not checkpointing:
         remembered = {graph[index].args[0] for index in wanted if graph[index].op == "offset"}
     cost = [0.0] * len(graph.nodes)
-    recomputed = set()
+    recomputed, exact = set(), _compared_sums(graph)
     for index, node in enumerate(graph.nodes):
         if node.rate is not Rate.STEP or index in remembered:
             continue
@@ -69,7 +88,7 @@ def choose_recomputed(graph: Graph, passes: list[int], checkpointing: bool) -> s
         missing = [arg for arg in set(node.same_step_args) if cost[arg]]
         if node.op == "offset":
             cost[index] = 0 if node.args[0] in remembered else math.inf
-        elif node.op in VIEWS or not node.args or node.op in _CHEAP:
+        elif node.op in VIEWS or not node.args or (node.op in _CHEAP and index not in exact):
             cost[index] = (node.op in _CHEAP) + sum(cost[arg] for arg in missing)
         else:
             cost[index] = math.inf
