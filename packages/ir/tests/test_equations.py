@@ -209,3 +209,10 @@ def test_the_printed_form():
         "h: float[2] per step = spread(v6)",
         "return h",
     ]
+
+
+def test_a_custom_gradient_may_mix_elements_in_a_branch_of_where():
+    reverse = us.custom_gradient(lambda v: (v[::-1], lambda dy: dy[::-1]))
+    root = us.custom_gradient(lambda v: (us.sqrt(v), lambda dy: dy / us.sqrt(v)))
+    net = us.net(lambda x: us.where(x > 0, reverse(x) + root(x), 0.0))
+    assert_array_equal(net.backward([[1.0, 1.0, 1.0]], [[4.0, -1.0, -1.0]]), [[[0.5, 0, 1]]])

@@ -127,12 +127,7 @@ class _Adjoints:
             return
         for arg, term in pairs:
             if term is not None and arg in self.active:
-                if is_guarded:
-                    is_each = op.elementwise or (
-                        node.op == "custom_gradient" and term.shape == dy.shape
-                    )
-                    term = math.where(dy != 0 if is_each else reductions.any(dy != 0), term, 0.0)
-                yield arg, term
+                yield arg, math.where(_is_used(node, dy, term), term, 0.0) if is_guarded else term
 
     def _custom_terms(self, node: Node, dy: Signal) -> list[Signal]:
         """The user's adjoint equations, with `dy` in place of their cotangent."""
@@ -148,6 +143,17 @@ class _Adjoints:
             args = [values.get(arg, self.copies[arg]) for arg in graph[index].args]
             values[index] = apply(graph[index].op, *args, **graph[index].attrs)
         return [spread(values.get(at, self.copies[at]), node.rate) for at in results]
+
+
+def _is_used(node: Node, dy: Signal, term: Signal) -> Signal:
+    """Where `term`, the adjoint of an argument of `node`, comes from a part of `dy` that counts."""
+    used = dy != 0
+    if OPS[node.op].elementwise:
+        return used
+    if node.op in ("custom_gradient", "foreign") and term.shape == dy.shape:
+        # Such a rule may mix elements or not, so of single elements only NaN and infinity go.
+        return reductions.any(used) & (used | math.isfinite(term))
+    return reductions.any(used)
 
 
 def _without_unused(op: str, dy: Signal, a: Signal, b: Signal) -> list[Signal]:
