@@ -216,3 +216,18 @@ def test_a_custom_gradient_may_mix_elements_in_a_branch_of_where():
     root = us.custom_gradient(lambda v: (us.sqrt(v), lambda dy: dy / us.sqrt(v)))
     net = us.net(lambda x: us.where(x > 0, reverse(x) + root(x), 0.0))
     assert_array_equal(net.backward([[1.0, 1.0, 1.0]], [[4.0, -1.0, -1.0]]), [[[0.5, 0, 1]]])
+
+
+@pytest.mark.parametrize(
+    "by_columns",
+    [
+        lambda x: us.prod(x, 0),
+        lambda x: us.linalg.solve(np.diag([2.0, 3.0]) + x[0, 0], x),
+        lambda x: us.linalg.det(x.T[:, None] * np.eye(2)),
+    ],
+)
+def test_a_column_that_where_leaves_out_gives_no_gradient_even_if_it_is_nan(by_columns):
+    net = us.net(lambda x: us.sum(us.where(np.array([True, False]), by_columns(x), 0.0)))
+    (finite,), (found,) = (net.backward([1.0], [[[1, a], [4, 3.0]]]) for a in (2, np.nan))
+    assert finite[..., 0].all() and not finite[..., 1].any()
+    assert_allclose(found, finite)

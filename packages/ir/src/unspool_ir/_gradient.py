@@ -121,7 +121,10 @@ class _Adjoints:
         elif op.gradient is not None:
             if is_guarded and node.op in ("project", "matmul"):
                 args, is_guarded = _without_unused(node.op, dy, *args), False
-            terms = op.gradient(dy, self.copies[index], *args, **node.attrs)
+            y = self.copies[index]
+            if is_guarded and node.op == "solve":  # Each column is a system of its own.
+                y = math.where(reductions.any(dy != 0, -2, keepdims=True), y, 0.0)
+            terms = op.gradient(dy, y, *args, **node.attrs)
             pairs = zip(node.args, [terms] if isinstance(terms, Signal) else terms)
         else:
             return
@@ -153,6 +156,11 @@ def _is_used(node: Node, dy: Signal, term: Signal) -> Signal:
     if node.op in ("custom_gradient", "foreign") and term.shape == dy.shape:
         # Such a rule may mix elements or not, so of single elements only NaN and infinity go.
         return reductions.any(used) & (used | math.isfinite(term))
+    if node.op == "prod":
+        return reshaped(used, replaced(term.shape, node.attrs["axis"], 1))
+    if node.op in ("solve", "cholesky", "log_det", "svd"):  # Each matrix of a stack by itself.
+        stack = term.shape[:-2]
+        return reshaped(reductions.any(used, range(len(stack), dy.ndim)), (*stack, 1, 1))
     return reductions.any(used)
 
 
