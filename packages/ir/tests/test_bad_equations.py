@@ -134,6 +134,12 @@ def rebound_t_in_a_slice(x):
     return [x[t - 1 : t + 1] for t in (1, 2)]  # here
 
 
+@refused(ValueError, "t is of type ndarray.*us.t")
+def t_rebound_to_an_array(x):
+    t = np.arange(3)
+    return x[t - 1]  # here
+
+
 @refused(TypeError, "us.where")
 def if_signal(x):
     return x if x[0] > 0 else -x  # here

@@ -47,6 +47,11 @@ def refuse_rebound_t() -> None:
             f"t is the integer {t} here, not unspool's t, so this picks a feature and not a "
             "step. Equations need no loop over time: remove `for t in ...`, or rename its variable"
         )
+    if isinstance(t, np.ndarray | np.floating | float) and _brackets_mention_t(frame):
+        raise EquationError(
+            f"t is of type {type(t).__name__} here, not unspool's t, so this picks features and "
+            "not a step. Rename that variable, or write us.t"
+        )
 
 
 def _brackets_mention_t(frame: FrameType) -> bool:
