@@ -231,3 +231,7 @@ def test_a_column_that_where_leaves_out_gives_no_gradient_even_if_it_is_nan(by_c
     (finite,), (found,) = (net.backward([1.0], [[[1, a], [4, 3.0]]]) for a in (2, np.nan))
     assert finite[..., 0].all() and not finite[..., 1].any()
     assert_allclose(found, finite)
+
+
+def test_a_narrow_integer_indexes_a_long_axis():
+    assert us.net(lambda x: x[np.int8(-2)])(np.arange(300)[None]) == 298

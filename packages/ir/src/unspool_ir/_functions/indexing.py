@@ -124,7 +124,7 @@ def _range(key: Any, size: int) -> range:
     if key is None:
         return range(size)
     if not isinstance(key, slice):
-        return range(key % size, key % size + 1)
+        return range(int(key) % size, int(key) % size + 1)
     bounds = [
         b if b is None else as_int(b, "a slice's bound") for b in (key.start, key.stop, key.step)
     ]
