@@ -164,6 +164,7 @@ def test_mistakes(equations, error, words):
         (lambda x: x[t : t - 1], ValueError, "oldest first"),
         (lambda x: x[t - 10**9 : t], ValueError, "4,096"),
         (lambda x: x[t - 100_001], ValueError, "limit of 100,000"),
+        (lambda x: us.state((10**10, 10**10)), ValueError, r"limit of 2\*\*40"),
         (lambda x: x[t - 0.5], TypeError, "must be an integer"),
         (lambda x: x[t - us.step()], TypeError, "must be an integer"),
         (lambda x: x[0, t - 1], ValueError, "t must come first"),

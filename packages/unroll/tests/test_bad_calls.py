@@ -49,6 +49,7 @@ INNER_RESET = [[0, 1, 0], [0, 0, 0]]
         (lambda m: unroll(us.net(us.add))(X, X[:, :2]), ValueError, "a has 3, input b has 2"),
         (lambda m: unroll(us.net(us.add))(X, X[:1]), ValueError, "batch sizes differ"),
         (lambda m: unroll(us.net(us.step))(), ValueError, "steps="),
+        (lambda m: unroll(us.net(us.step))(steps=2**64 + 3), ValueError, r"limit of 2\*\*40"),
         (lambda m: unroll(us.net(us.last))(X, reset=INNER_RESET), ValueError, "inside row 0"),
         (lambda m: unroll(us.net(us.tanh, per_sequence=("z",))), ValueError, r"names \['z'\]"),
         (lambda m: unroll(lambda x: x), TypeError, r"us\.net"),

@@ -1,5 +1,6 @@
 """Users' numbers, checked and made into arrays."""
 
+import math
 import operator
 from typing import Any
 
@@ -9,6 +10,7 @@ from unspool_ir._errors import ArgumentError, KindError, ShapeError
 from unspool_ir._graph import Array, Kind, Shape
 
 _ALIGNMENT = 64  # TensorFlow copies a fed buffer that is aligned to less.
+MAX_SIZE = 2**40  # Beyond any memory, and far from where counts of bytes overflow.
 _KINDS: dict[str, Kind] = {"b": "bool", "i": "int", "u": "int", "f": "float"}
 
 
@@ -56,7 +58,10 @@ def as_ints(values: Any, what: str, minimum: int | None = None) -> Shape:
 
 
 def as_shape(shape: Any) -> Shape:
-    return as_ints(shape, "each size in a shape", minimum=1)
+    sizes = as_ints(shape, "each size in a shape", minimum=1)
+    if math.prod(sizes) > MAX_SIZE:
+        raise ShapeError(f"shape {sizes} is beyond the limit of 2**40 elements")
+    return sizes
 
 
 def as_pair(sizes: Any, what: str) -> Shape:

@@ -7,7 +7,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from unspool_ir._arrays import as_array, as_int, as_seed
+from unspool_ir._arrays import MAX_SIZE, as_array, as_int, as_seed
 from unspool_ir._backend import Feed, State
 from unspool_ir._builder import is_tracing
 from unspool_ir._cycles import reads_future, reads_other_steps
@@ -132,6 +132,8 @@ class Intake:
         rows = self._rows({name: len(a) for name, a in zip(names, arrays)}, options, state)
         lengths = {n: a.shape[1] for n, a, r in zip(names, arrays, rates) if r is Rate.STEP}
         shape = (rows, self.steps_of(lengths, options))
+        if max(*shape, rows * shape[1]) > MAX_SIZE:
+            raise ShapeError(f"(batch, time) = {shape} is beyond the limit of 2**40 steps")
         mask = existing(options.lengths, options.mask, shape, timed)
         reset = None if options.reset is None else flags(options.reset, "reset", shape, timed)
         seed = None if options.seed is None else as_seed(options.seed)
