@@ -1,6 +1,7 @@
 """Weights: one value, stable names, gradients that add up, and first values."""
 
 import copy
+import dataclasses
 import pickle
 
 import numpy as np
@@ -78,6 +79,25 @@ def test_names_follow_attributes_containers_and_closures():
     gain = us.Param(1.0)
     names = ["0.stack.0.w", "0.stack.0.b", "0.stack.1.head.w", "0.stack.1.head.b", "0.chosen"]
     assert list(us.Chain(Holder(), lambda x: gain * x).params()) == [*names, "1.gain"]
+
+
+@pytest.mark.parametrize("slots", [False, True])
+def test_names_follow_dataclasses_before_any_call(slots):
+    @dataclasses.dataclass(frozen=True, slots=slots)
+    class Weights:
+        gain: us.Param
+
+    @dataclasses.dataclass(slots=slots)
+    class Scale(us.Net):
+        weights: Weights
+
+        def forward(self, x):
+            return self.weights.gain * x
+
+    net = Scale(Weights(us.Param(2.0)))
+    assert net.params() == copy.copy(net).params() == {"weights.gain": net.weights.gain}
+    assert net([3.0]) == 6
+    assert list(net.params()) == ["weights.gain"]
 
 
 def test_copies_have_traces_of_their_own():

@@ -1,12 +1,34 @@
 """Finds the weights and nets that an object or a function holds, and names them."""
 
 import contextlib
+import dataclasses
 import dis
 import functools
 import inspect
 from collections.abc import Iterator, Mapping
 from types import CodeType, SimpleNamespace
 from typing import Any
+
+from unspool_ir._source import MACHINERY
+
+
+def attributes(holder: object) -> dict[str, Any]:
+    """An object's own attributes, those in `__slots__` included."""
+    state: Any = object.__getstate__(holder)
+    in_dict, in_slots = state if isinstance(state, tuple) else (state, None)
+    return {**(in_dict or {}), **(in_slots or {})}
+
+
+def _contents(value: Any) -> list[tuple[Any, Any]]:
+    """The keys and items of a container, a namespace, or a dataclass of the user's."""
+    if isinstance(value, dict | list | tuple):
+        return list(value.items() if isinstance(value, dict) else enumerate(value))
+    if isinstance(value, SimpleNamespace):
+        return list(vars(value).items())
+    kind = type(value)
+    if dataclasses.is_dataclass(kind) and kind.__module__.partition(".")[0] not in MACHINERY:
+        return list(attributes(value).items())
+    return []
 
 
 def captured(function: Any) -> dict[str, Any]:
@@ -46,10 +68,8 @@ def members(holdings: Mapping[str, Any], kinds: tuple[type, ...]) -> Iterator[tu
         seen.add(id(value))
         if isinstance(value, kinds):
             yield str(path), value
-        elif isinstance(value, dict | list | tuple | SimpleNamespace):
-            inner = vars(value) if isinstance(value, SimpleNamespace) else value
-            items = list(inner.items() if isinstance(inner, dict) else enumerate(inner))
-            pending += [(joined(path, key), item) for key, item in items[::-1]]
+        else:
+            pending += [(joined(path, key), item) for key, item in _contents(value)[::-1]]
 
 
 def joined(*parts: object) -> str:

@@ -10,7 +10,7 @@ from typing import TYPE_CHECKING, Any, Self
 from unspool_ir._builder import current_builder, is_tracing
 from unspool_ir._errors import ArgumentError, EquationError, Error, KindError, add_callers
 from unspool_ir._graph import unique
-from unspool_ir._members import captured, joined, members
+from unspool_ir._members import attributes, captured, joined, members
 from unspool_ir._param import Param
 from unspool_ir._signal import Signal, as_signal
 from unspool_ir._source import Source, calling_line
@@ -65,7 +65,8 @@ class Net:
 
     def __copy__(self) -> Self:
         twin = Net.__new__(type(self))
-        vars(twin).update(vars(self), _unspool=Memory(self._unspool.made_at))
+        for name, value in {**attributes(self), "_unspool": Memory(self._unspool.made_at)}.items():
+            object.__setattr__(twin, name, value)
         return twin
 
     def __call__(self, *xs: Any, **keywords: Any) -> Any:
@@ -207,7 +208,7 @@ def _held(net: Net) -> Iterator[tuple[str, Any]]:
     elif isinstance(net, _FunctionNet):
         holdings = {"": net.forward} if isinstance(net.forward, Net) else captured(net.forward)
     else:
-        holdings = vars(net)
+        holdings = attributes(net)
     return members(holdings, (Net, Param))
 
 

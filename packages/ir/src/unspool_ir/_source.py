@@ -6,7 +6,7 @@ from collections.abc import Iterator
 from types import FrameType
 from typing import NamedTuple
 
-_MACHINERY = frozenset(
+MACHINERY = frozenset(
     {"unspool", "unspool_ir", "unspool_native", "unspool_oplayer", "unspool_session"}
     | {"unspool_unroll", "tensorflow", "keras", "optree", "numpy"}
     | {"contextlib", "functools", "runpy"}
@@ -39,7 +39,7 @@ def outside_frames(*, layers: bool, until: FrameType | None = None) -> Iterator[
     frame: FrameType | None = sys._getframe(1)
     while frame is not None and frame is not until:
         module = str(frame.f_globals.get("__name__", ""))
-        ours = module.partition(".")[0] in _MACHINERY
+        ours = module.partition(".")[0] in MACHINERY
         if not ours or (layers and module.startswith(_EQUATION_LIBRARY)):
             yield frame
         frame = frame.f_back
