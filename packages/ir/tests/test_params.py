@@ -110,6 +110,15 @@ def test_copies_have_traces_of_their_own():
     assert [each([1.0]) for each in (net, shallow, *deep)] == [2, 5, 3, 3]
 
 
+def test_a_deep_copy_never_shares_the_weights_of_a_function():
+    gain, affine = us.Param(2.0), Affine()
+    with pytest.raises(us.KindError, match=r"share the weights.*gain"):
+        copy.deepcopy(us.Chain(affine, lambda x: gain * x))
+    twin = copy.deepcopy(us.Chain(affine.forward, us.negative))
+    affine.w.value = 0
+    assert twin([1.0]) == -3
+
+
 @pytest.mark.parametrize("shape", [(4, 4), (3, 12), (12, 3)])
 def test_orthogonal(shape):
     assert_allclose(np.linalg.svd(us.init.orthogonal(shape, seed=0))[1], 1)

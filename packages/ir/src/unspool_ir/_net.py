@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import copy
 import inspect
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
@@ -127,6 +128,17 @@ class _FunctionNet(Net):
     def __init__(self, function: Callable[..., Any], per_sequence: Sequence[str]) -> None:
         self.forward = function
         self.per_sequence = per_sequence
+
+    def __deepcopy__(self, memo: dict[int, Any]) -> Self:
+        twin = memo[id(self)] = copy.copy(self)
+        twin.forward = copy.deepcopy(self.forward, memo)
+        # Python copies no function, so the twin would train the weights of the original.
+        if twin.forward is self.forward and (shared := params_of(self)):
+            raise KindError(
+                f"a copy of this net would share the weights that its function uses: "
+                f"{', '.join(shared)}. Make the net a second time, or subclass us.Net"
+            )
+        return twin
 
 
 class Chain(Net):
