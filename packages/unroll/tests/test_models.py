@@ -1,5 +1,8 @@
 """The ways to run a net, on the reference, with values worked out by hand."""
 
+import copy
+import pickle
+
 import numpy as np
 import pytest
 from numpy.testing import assert_array_equal
@@ -137,3 +140,16 @@ def test_the_longest_lag_works():
     model = unroll(us.net(lambda x: us.outside(x, 7)[t - 100_000]), stateful=True)
     assert model(X).tolist() == [[7] * 4] * 2
     assert model.state["x"].shape == (2, 100_000)
+
+
+def test_copies_of_a_stream_go_on_from_its_state_by_themselves():
+    stream = unroll1(Total())
+    stream([1.0])
+    shallow, deep = copy.copy(stream), copy.deepcopy(stream)
+    assert [stream([2.0]), shallow([3.0]), deep([4.0])] == [103, 104, 105]
+    stream.net.start.value = 0
+    for model, start in ((shallow, 0), (deep, 100)):
+        model.reset()
+        assert model([1.0]) == start + 1
+    with pytest.raises(us.KindError, match=r"us\.save"):
+        pickle.dumps(stream)

@@ -1,8 +1,9 @@
 """What every runnable form of a net offers."""
 
+import copy
 import math
 import numbers
-from typing import Any, Self
+from typing import Any, NoReturn, Self
 
 import numpy as np
 
@@ -113,6 +114,22 @@ class Model:
     def close(self) -> None:
         """Frees the compiled programs. The weights live on in the net."""
         self._engine.close()
+
+    def __copy__(self) -> Self:
+        twin: Self = remade(self)
+        return twin
+
+    def __deepcopy__(self, memo: dict[int, Any]) -> Self:
+        engine = self._engine
+        twin = Engine(copy.deepcopy(engine.net, memo), engine.layout, engine.backend.fresh())
+        twin.state = engine.state
+        return type(self)(twin)
+
+    def __reduce__(self) -> NoReturn:
+        raise KindError(
+            "a model holds compiled programs, so it cannot be pickled. Keep model.net, with "
+            "us.save or pickle, and model.state"
+        )
 
     def __enter__(self) -> Self:
         return self
