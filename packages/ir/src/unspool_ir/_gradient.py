@@ -150,7 +150,7 @@ class _Adjoints:
 
 def _is_used(node: Node, dy: Signal, term: Signal) -> Signal:
     """Where `term`, the adjoint of an argument of `node`, comes from a part of `dy` that counts."""
-    used = dy != 0
+    used = math.not_equal(dy, 0)
     if OPS[node.op].elementwise:
         return used
     if node.op in ("custom_gradient", "foreign") and term.shape == dy.shape:
