@@ -10,7 +10,8 @@
 #endif
 
 enum { PANEL = TILE_VECTORS * LANES };
-enum { SMALLEST_SHARED_PRODUCT = 48 * 1024, SMALLEST_SHARED_PACKING = 16 * 1024 };
+// Below this many multiplications, passing cache lines between cores can cost more than it saves.
+enum { SMALLEST_SHARED_PRODUCT = 128 * 1024, SMALLEST_SHARED_PACKING = 16 * 1024 };
 
 INLINE int64_t smaller(int64_t a, int64_t b) { return a < b ? a : b; }
 INLINE int64_t groups(int64_t count, int64_t size) { return (count + size - 1) / size; }
