@@ -25,3 +25,12 @@ def test_a_closed_model_refuses_a_repeated_call():
     model.close()
     with pytest.raises(ir.BackendError, match="closed"):
         model(x)
+
+
+@pytest.mark.parametrize("training", [np.array([True, False]), "False"])
+def test_a_mode_that_is_no_boolean_is_refused_on_any_call(training):
+    model, x = unroll(ir.net(ir.tanh)), np.ones((2, 2), np.float32)
+    for _ in range(2):
+        with pytest.raises(ir.KindError, match="True or False"):
+            model(x, training=training)
+        model(x)

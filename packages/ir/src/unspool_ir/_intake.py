@@ -112,7 +112,7 @@ class Intake:
             inputs = [np.ascontiguousarray(x) for x in xs]
             seed = as_seed(None) if call.traced.is_random else 0
             feed = Feed(inputs, call.feed.rows, call.feed.steps, seed=seed)
-            return Call(call.traced, bool(keywords.get("training")), feed)
+            return Call(call.traced, _as_mode(keywords.get("training")), feed)
         call = self._checked_call(xs, keywords, state, stateful)
         if is_plain and types == [(x.shape, x.dtype) for x in call.feed.inputs]:
             self._plain = (types, call.without_inputs())
@@ -148,7 +148,7 @@ class Intake:
         )
         if traced.has_sequence_outputs:
             refuse_split_rows(feed, "per-sequence output")
-        return Call(traced, bool(options.training), feed)
+        return Call(traced, _as_mode(options.training), feed)
 
     def _rows(self, sizes: dict[str, int], options: Options, state: State | None) -> int:
         if options.batch is not None:
@@ -175,6 +175,12 @@ class Intake:
         if steps is None:
             raise ArgumentError("no input has a time axis, so give the length with steps=")
         return steps
+
+
+def _as_mode(training: Any) -> bool:
+    if getattr(training, "ndim", 0) or isinstance(training, str | list | tuple):
+        raise KindError(f"training must be True or False for the whole call, not {training!r}")
+    return bool(training)
 
 
 def _advice_on_axes(specs: Sequence[Spec], layout: Layout) -> str:
