@@ -20,7 +20,8 @@ A side's time is the median of its fastest variant, and ± is half the interquar
 `jax-loop` is JAX with the XLA flag that compiles a whole loop as one kernel.
 Losses, weight changes or outputs were compared before timing, with dropout off. The first step
 includes building and compiling. Memory is the resident peak during a later step, above the level
-before the model was built, or what TensorFlow's pool lent for it if that is more.
+before the model was built, or what TensorFlow's pool lent for it if that is more. Where cases
+share a process this understates unspool, whose runtime keeps its working memory for the next.
 The share of the peak counts only products with weight matrices."""
 
 
