@@ -10,11 +10,11 @@ from unspool_ir.compiler import (
     Feed,
     Graph,
     Node,
-    Rate,
     first_not_finite,
     loss_gradient_graph,
     without_gradient_marks,
 )
+from unspool_session._training.replicas import slice_rows
 
 _UNCHANGED = "No weight has changed"
 
@@ -23,7 +23,7 @@ def not_finite(graph: Graph, params: Sequence[Param], feed: Feed) -> NotFiniteEr
     """Replays an objective on the reference. That is slow, so it stops at the first bad row."""
     graph = replace(graph, outputs=graph.outputs[:1])
     forward, backward = without_gradient_marks(graph), loss_gradient_graph(graph, params)
-    rows = [_row(graph, feed, row) for row in range(feed.rows)]
+    rows = [slice_rows(graph, feed, row, row + 1) for row in range(feed.rows)]
     for row in sorted(rows, key=lambda row: all(np.isfinite(x).all() for x in row.inputs)):
         if found := first_not_finite(backward, row):
             in_loss = first_not_finite(forward, row)
@@ -36,19 +36,6 @@ def not_finite(graph: Graph, params: Sequence[Param], feed: Feed) -> NotFiniteEr
     return NotFiniteError(
         f"the loss or a gradient overflowed when it was summed. {_UNCHANGED}. "
         "Scale the data down, or lower the learning rate"
-    )
-
-
-def _row(graph: Graph, feed: Feed, row: int) -> Feed:
-    at = slice(row, row + 1)
-    shared = [graph[index].rate is Rate.SHARED for index in graph.inputs]
-    return feed._replace(
-        inputs=[x if is_shared else x[at] for x, is_shared in zip(feed.inputs, shared)],
-        rows=1,
-        mask=None if feed.mask is None else feed.mask[at],
-        reset=None if feed.reset is None else feed.reset[at],
-        state=None if feed.state is None else {name: x[at] for name, x in feed.state.items()},
-        first_row=row,
     )
 
 

@@ -105,7 +105,7 @@ class Replicas:
 
         def of_replica(number: int) -> list[Any]:
             first, end = (feed.rows * k // count for k in (number, number + 1))
-            outputs, state = lower(_rows(graph, feed, first, end))
+            outputs, state = lower(slice_rows(graph, feed, first, end))
             entries = [_among_zeros(state[name], first, feed.rows - end) for name in before]
             return [*outputs, *entries]
 
@@ -115,7 +115,8 @@ class Replicas:
         return outputs, state or None
 
 
-def _rows(graph: Graph, feed: Feed, first: Any, end: Any) -> Feed:
+def slice_rows(graph: Graph, feed: Feed, first: Any, end: Any) -> Feed:
+    """Rows `first` to `end` of a feed of arrays or tensors."""
     shared = [graph[at].rate is Rate.SHARED for at in graph.inputs]
     return feed._replace(
         inputs=[x if is_shared else x[first:end] for x, is_shared in zip(feed.inputs, shared)],
