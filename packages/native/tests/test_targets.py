@@ -1,6 +1,7 @@
 """Other vector widths, another compiler and another architecture give the reference's results."""
 
 import platform
+import re
 import shutil
 import subprocess
 from pathlib import Path
@@ -68,6 +69,22 @@ def test_another_build(compiler, flags, macro, monkeypatch):
     list_macros = [*toolchain().command, "-dM", "-E", C_FOLDER / "vector.h"]
     assert f"#define {macro}\n" in subprocess.check_output(list_macros, text=True)
     output_of(start(check_against_the_reference))  # A process builds the runtime only once.
+
+
+@pytest.mark.skipif(platform.machine() != "x86_64", reason="it reads x86 assembly")
+@pytest.mark.parametrize("compiler", [pytest.param(cc, marks=needs(cc)) for cc in ("gcc", "clang")])
+@pytest.mark.parametrize(("processor", "tile"), [("znver3", (4, 3)), ("skylake-avx512", (6, 4))])
+def test_a_product_keeps_its_tile_and_its_weights_in_registers(
+    compiler, processor, tile, monkeypatch
+):
+    monkeypatch.setenv("CC", compiler)
+    monkeypatch.setenv("UNSPOOL_CFLAGS", f"-march={processor}")
+    command = [*toolchain().command, f"-I{C_FOLDER}", "-w", "-S", "-o-", "-xc", "-"]
+    assembly = subprocess.check_output(command, input=_typed("products", 4), text=True)
+    function = re.search(rf"^_?tile_{tile[0]}x{tile[1]}:.*?\.cfi_endproc", assembly, re.M | re.S)
+    operands = re.findall(r"vfmadd\w+\s+(.*)", function[0])
+    assert len(operands) >= tile[0] * tile[1]
+    assert [text for text in operands if "(" in text.partition("#")[0]] == []
 
 
 class Emulated(Backend):

@@ -9,12 +9,27 @@
 #define TILE_VECTORS 3
 #endif
 
+// Given a count, Clang unrolls before it inlines, when the bounds are unknown, and spills the tile.
+#ifdef __clang__
+#define UNROLLED _Pragma("clang loop unroll(full)")
+#else
+#define UNROLLED _Pragma("GCC unroll 16")
+#endif
+
 enum { PANEL = TILE_VECTORS * LANES };
 // Below this many multiplications, passing cache lines between cores can cost more than it saves.
 enum { SMALLEST_SHARED_PRODUCT = 128 * 1024, SMALLEST_SHARED_PACKING = 16 * 1024 };
 
 INLINE int64_t smaller(int64_t a, int64_t b) { return a < b ? a : b; }
 INLINE int64_t groups(int64_t count, int64_t size) { return (count + size - 1) / size; }
+
+// Short of registers, GCC would load a weight again for every row, and loads would set the pace.
+INLINE vreal in_register(vreal v) {
+#if defined(__FMA__) && !defined(__AVX512F__)
+  __asm__("" : "+x"(v));
+#endif
+  return v;
+}
 
 typedef void TileProduct(const Product *, const real *a, const real *b, int64_t b_row, real *c,
                          int last_lanes);
@@ -23,31 +38,24 @@ INLINE void multiply_tile(int rows, int vectors, const Product *p, const real *a
                           int64_t b_row, real *c, int last_lanes) {
   const int64_t a_row = p->a_row, a_step = p->a_step, c_row = p->c_row;
   vreal sums[TILE_ROWS][TILE_VECTORS];
-#pragma GCC unroll 8
-  for (int r = 0; r < rows; r++)
-#pragma GCC unroll 8
-    for (int v = 0; v < vectors; v++) sums[r][v] = splat(0);
+  UNROLLED for (int r = 0; r < rows; r++)
+    UNROLLED for (int v = 0; v < vectors; v++) sums[r][v] = splat(0);
+#pragma GCC unroll 2
   for (int64_t k = p->depth; k > 0; k--, a += a_step, b += b_row) {
     vreal weights[TILE_VECTORS];
-#pragma GCC unroll 8
-    for (int v = 0; v < vectors; v++) weights[v] = load(b + v * LANES);
-#pragma GCC unroll 8
-    for (int r = 0; r < rows; r++) {
+    UNROLLED for (int v = 0; v < vectors; v++)
+      weights[v] = rows > 1 ? in_register(load(b + v * LANES)) : load(b + v * LANES);
+    UNROLLED for (int r = 0; r < rows; r++) {
       vreal x = splat(a[r * a_row]);
-#pragma GCC unroll 8
-      for (int v = 0; v < vectors; v++) sums[r][v] += x * weights[v];
+      UNROLLED for (int v = 0; v < vectors; v++) sums[r][v] += x * weights[v];
     }
   }
   if (p->adds) {
-#pragma GCC unroll 8
-    for (int r = 0; r < rows; r++)
-#pragma GCC unroll 8
-      for (int v = 0; v < vectors; v++) sums[r][v] += load(c + r * c_row + v * LANES);
+    UNROLLED for (int r = 0; r < rows; r++)
+      UNROLLED for (int v = 0; v < vectors; v++) sums[r][v] += load(c + r * c_row + v * LANES);
   }
-#pragma GCC unroll 8
-  for (int r = 0; r < rows; r++, c += c_row) {
-#pragma GCC unroll 8
-    for (int v = 0; v < vectors - 1; v++) store(c + v * LANES, sums[r][v]);
+  UNROLLED for (int r = 0; r < rows; r++, c += c_row) {
+    UNROLLED for (int v = 0; v < vectors - 1; v++) store(c + v * LANES, sums[r][v]);
     store_part(c + (vectors - 1) * LANES, sums[r][vectors - 1], last_lanes);
   }
 }
@@ -109,10 +117,8 @@ void multiply_matrices(const Tile *tile, Product p) {
 
 // Transposes a square of vectors in place, by exchanging ever smaller blocks.
 INLINE void transpose(vreal square[LANES]) {
-#pragma GCC unroll 4
-  for (int size = LANES / 2; size > 0; size /= 2)
-#pragma GCC unroll 16
-    for (int i = 0; i < LANES; i++) {
+  UNROLLED for (int size = LANES / 2; size > 0; size /= 2)
+    UNROLLED for (int i = 0; i < LANES; i++) {
       if (i & size) continue;
       const vbool is_left = (lane_numbers() & size) == 0;
       const vreal upper = square[i], lower = square[i + size];
