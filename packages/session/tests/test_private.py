@@ -82,6 +82,18 @@ def test_a_tape_is_noticed_and_can_be_paused():
     assert tape.gradient(y, x) == 1
 
 
+def test_a_tape_says_what_it_watches_and_takes_a_gradient():
+    x, other = tf.constant(1.0), tf.constant(2.0)
+    with tf.GradientTape() as tape:
+        tape.watch(x)
+        assert [_private.is_watched(value) for value in (x, 2 * x, other)] == [True, True, False]
+        _private.record_on_tapes([other], [x], lambda dy: [7 * dy])
+    assert tape.gradient(other, x) == 7
+    assert not _private.is_watched(x)
+    with tf.autodiff.ForwardAccumulator(x, other):
+        assert _private.is_watched(x)
+
+
 def test_eagerly_leaves_a_graph():
     with tf.Graph().as_default(), _private.eagerly():
         assert tf.constant(2).numpy() == 2

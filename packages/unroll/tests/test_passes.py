@@ -9,7 +9,7 @@ import unspool_ir as us
 from unspool_ir import t
 from unspool_ir.compiler import backward_graph, rewrite, traces_of
 from unspool_unroll import unroll
-from unspool_unroll.compiler import optimise, regroup_sums, schedule, simplify
+from unspool_unroll.compiler import optimise, regroup_sums, schedule, simplify, split_gradient
 
 W, U, b = us.Param(np.ones((2, 2))), us.Param(np.ones((2, 2))), us.Param(np.ones(2))
 JOINED = us.Param(np.ones((4, 2)))
@@ -136,3 +136,30 @@ def test_5000_nodes_meet_no_recursion_limit():
 
     graph = backward_graph(optimise(graph_of(deep)), [])
     assert [len(ops.split()) > 2500 for _, ops in loops(regroup_sums(graph))] == [True, True]
+
+
+def kept(halves):
+    forward = halves.forward
+    return sorted(forward[forward.outputs[at]].op for at in halves.residuals)
+
+
+def test_the_backward_half_has_no_forward_loop_and_keeps_only_what_is_dear():
+    def gated(x):
+        h = us.state(2)
+        gate = us.sigmoid(x @ W + b)
+        h[t] = gate * h[t - 1] + (1 - gate) * us.tanh(h[t - 1] @ U)
+        return h
+
+    halves = split_gradient(graph_of(gated), [W, U, b])
+    assert [direction for direction, _ in loops(halves.backward)] == [-1]
+    assert kept(halves) == ["offset", "sigmoid", "tanh"]
+
+
+def test_a_signal_read_at_many_lags_is_kept_once_and_an_output_is_not_repeated():
+    def lagged(x):
+        h = us.state(2)
+        h[t] = us.tanh(x + h[t - 1] @ U + h[t - 2] @ W + h[t - 5] * b)
+        return h
+
+    halves = split_gradient(graph_of(lagged), [W, U, b])
+    assert (halves.residuals, len(halves.forward.outputs)) == ([0], 1)

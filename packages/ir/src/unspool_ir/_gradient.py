@@ -35,6 +35,15 @@ from unspool_ir._specialise import without_gradient_marks
 def backward_graph(graph: Graph, params: Sequence[Param]) -> Graph:
     """From the inputs and one adjoint for each float output, to the adjoints of the float
     inputs and of `params`."""
+    return _with_adjoints(graph, params, ())
+
+
+def joint_graph(graph: Graph, params: Sequence[Param]) -> Graph:
+    """`backward_graph`, with the outputs of `graph` before its own."""
+    return _with_adjoints(graph, params, graph.outputs)
+
+
+def _with_adjoints(graph: Graph, params: Sequence[Param], kept: Sequence[int]) -> Graph:
     with Builder():
         copies = copy_into(graph)
         outputs = [at for at in graph.outputs if graph[at].dtype == "float"]
@@ -42,7 +51,8 @@ def backward_graph(graph: Graph, params: Sequence[Param]) -> Graph:
         wanted = [at for at in graph.inputs if graph[at].dtype == "float"]
         adjoints = _Adjoints(graph, copies, list(zip(outputs, seeds)), wanted, params).solve()
         inputs = [*(copies[at] for at in graph.inputs), *seeds]
-        return without_gradient_marks(finish(graph, copies, inputs, adjoints))
+        results = [*(copies[at] for at in kept), *adjoints]
+        return without_gradient_marks(finish(graph, copies, inputs, results))
 
 
 def loss_gradient_graph(graph: Graph, params: Sequence[Param]) -> Graph:

@@ -31,5 +31,8 @@ class Op:
 
 OPS: dict[str, Op] = {}
 
+VIEWS = frozenset({"reshape", "transpose", "slice", "broadcast_to", "spread"})
+"""The ops that compute nothing."""
+
 FUNCTIONS: dict[str, Callable[..., Any]] = {}
 """The functions of the equation language by name, for operators and NumPy to dispatch to."""

@@ -27,7 +27,7 @@ from unspool_ir._feeding import (
     sequence_counts,
     spec_of,
 )
-from unspool_ir._gradient import backward_graph, loss_gradient_graph
+from unspool_ir._gradient import backward_graph, joint_graph, loss_gradient_graph
 from unspool_ir._graph import (
     KINDS,
     Array,
@@ -50,7 +50,7 @@ from unspool_ir._ops.linalg import SINGULAR
 from unspool_ir._ops.structure import replaced, section, slices
 from unspool_ir._param import CHANGES, hand_over, is_held_by, link_variable, linked_variable
 from unspool_ir._reference import Reference
-from unspool_ir._registry import OPS
+from unspool_ir._registry import OPS, VIEWS
 from unspool_ir._rewrite import Rule, copy_into, finish, new_input, replay, rewrite
 from unspool_ir._signal import (
     apply,
@@ -78,6 +78,7 @@ __all__ = [
     "SINGULAR",
     "TIME_REDUCTIONS",
     "TOTALS",
+    "VIEWS",
     "Array",
     "Backend",
     "Builder",
@@ -136,6 +137,7 @@ __all__ = [
     "index_of",
     "interface_of",
     "is_held_by",
+    "joint_graph",
     "kind_of",
     "link_variable",
     "linked_variable",

@@ -159,7 +159,3 @@ class View(NamedTuple):
         if node.op == "transpose":
             return self.transposed(node.attrs["axes"])
         return self.sliced(**node.attrs) if node.op == "slice" else self.broadcast(node.shape)
-
-
-VIEWS = frozenset({"reshape", "transpose", "slice", "broadcast_to", "spread"})
-"""The ops that compute nothing."""

@@ -4,9 +4,9 @@ import itertools
 
 import numpy as np
 
-from unspool_ir.compiler import OPS, TIME_REDUCTIONS, TOTALS, Rate, replaced
+from unspool_ir.compiler import OPS, TIME_REDUCTIONS, TOTALS, VIEWS, Rate, replaced
 from unspool_native._emitter import Emitter, literal
-from unspool_native._memory import VIEWS, Home, View, row_major
+from unspool_native._memory import Home, View, row_major
 
 _COMBINES = {"sum": "add", "prod": "multiply", "max": "maximum", "min": "minimum"}
 _IN_BLOCKS = {"uniform", "concatenate", "unslice", "time_sum", "time_max", "total", *_COMBINES}

@@ -8,9 +8,9 @@ from unspool_ir.compiler import TIME_REDUCTIONS, TOTALS, Array, Graph, Node, Rat
 from unspool_native._emitter import Emitter, TaskList, literal
 from unspool_native._memory import History, Home, View
 from unspool_native._node_tasks import compute
-from unspool_native._passes import assign_passes, choose_recomputed, is_short_input
+from unspool_native._passes import assign_passes, is_short_input
 from unspool_native._tasks import FINISH, PREPARE, section_of
-from unspool_unroll.compiler import schedule
+from unspool_unroll.compiler import choose_recomputed, schedule
 
 
 class Translation:
@@ -26,7 +26,11 @@ class Translation:
         self.constants: list[Array] = []
         self._graph, self._list = graph, TaskList()
         self._passes = assign_passes(graph, stages)
-        self._recomputed = choose_recomputed(graph, self._passes, checkpointing)
+        # Read straight onto a tape, a short input is not fetched row by row a second time.
+        short = {index for index, node in enumerate(graph.nodes) if is_short_input(graph, node)}
+        self._recomputed = choose_recomputed(
+            graph, self._passes, short, has_histories=not checkpointing
+        )
         self._after_totals = reachable(totals, graph.users.__getitem__)
         self._carries = {carry.name: number for number, carry in enumerate(graph.carries)}
         self._weights = {param: len(graph.inputs) + at for at, param in enumerate(graph.params)}

@@ -11,6 +11,7 @@ import tensorflow
 from unspool_ir import ArgumentError, BackendError, FallbackWarning, KindError, Model, Net, Param
 from unspool_ir.compiler import Backend, Engine, Feed, Graph, Run, Stream, as_int, remade
 from unspool_native.compiler import DirectRun, DirectStream, load_runtime
+from unspool_session._call_graphs import beats_native_replay
 from unspool_session._embedding import Embedder, graph_of
 from unspool_session._lowering import lower, placement
 from unspool_session._native_op import default_threads
@@ -18,7 +19,7 @@ from unspool_session._plain import Lowered, Weights
 from unspool_session._private import is_recording, no_tape_is_recording
 from unspool_session._session_run import SessionRun
 from unspool_session._variables import weight_of
-from unspool_unroll.compiler import optimise
+from unspool_unroll.compiler import Halves, optimise
 
 AnyModel = TypeVar("AnyModel", bound=Model)
 BackendName = Literal["auto", "native", "xla", "graph"]
@@ -95,7 +96,7 @@ class TensorFlowBackend(Backend):
             )
         self._asked, self._session = asked, session
         self._runs: list[SessionRun] = []
-        self._embedder = Embedder(self.lower, lambda: self.name == "xla")
+        self._embedder = Embedder(self.lower, lambda: self.name == "xla", self._keeps_residuals)
 
     def fresh(self) -> Backend:
         return TensorFlowBackend(*self._settings)
@@ -113,6 +114,11 @@ class TensorFlowBackend(Backend):
                 if not self._fall_back(error):
                     raise
             return lower(graph, feed, weights, self.name)
+
+    def _keeps_residuals(self, halves: Halves) -> bool:
+        if self.name != "native" or placement(halves.forward, "native"):
+            return True  # A loop of TensorFlow ops is dear whatever it computes.
+        return not self.checkpointing and beats_native_replay(halves)
 
     def _fall_back(self, error: BackendError) -> bool:
         if self._asked != "auto" or self.name != "native" or self.checkpointing:

@@ -1,30 +1,31 @@
 """A model called on tensors, as part of the caller's own graph, function or tape."""
 
 import contextlib
+import functools
 from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
 import tensorflow as tf
 
-from unspool_ir import ArgumentError
+from unspool_ir import ArgumentError, Param
 from unspool_ir.compiler import (
     Call,
     Engine,
     Feed,
     Graph,
     Rate,
-    backward_graph,
     flatten,
     visible,
-    without_gradient_marks,
 )
+from unspool_session._call_graphs import CallGraphs
 from unspool_session._failures import translated
 from unspool_session._ops import Tensor
 from unspool_session._plain import Lowered, Weights
-from unspool_session._private import unrecorded
+from unspool_session._private import is_watched, record_on_tapes, unrecorded
 from unspool_session._session_run import tensor_specs
 from unspool_session._tensor_feeding import prepare_tensors
 from unspool_session._variables import weight_of
+from unspool_unroll.compiler import Halves
 
 _FIRST_ORDER_ONLY = (
     "a model called on tensors has no second derivative. Put tf.stop_gradient on its gradient, "
@@ -39,10 +40,13 @@ def graph_of(arguments: Any) -> Any:
 
 class Embedder:
     def __init__(
-        self, lower: Callable[[Graph, Feed, Weights], Lowered], is_static: Callable[[], bool]
+        self,
+        lower: Callable[[Graph, Feed, Weights], Lowered],
+        is_static: Callable[[], bool],
+        keeps_residuals: Callable[[Halves], bool],
     ) -> None:
-        self._lower, self._is_static = lower, is_static
-        self._graphs: dict[Any, Graph] = {}
+        self._lower, self._is_static, self._keeps_residuals = lower, is_static, keeps_residuals
+        self._graphs: dict[Any, CallGraphs] = {}
         self._functions: dict[Any, Any] = {}
 
     def call(
@@ -73,7 +77,6 @@ class Embedder:
     def _differentiable(self, engine: Engine, call: Call) -> Lowered:
         """The forward program, whose gradient is the backward one. None crosses the state."""
         whole, feed = call.traced.graph, call.feed
-        mode = (call.traced, call.training, feed.state is not None)
         trained = [param for param in whole.params if param.trainable]
         weights = {param: tf.convert_to_tensor(weight_of(param)) for param in whole.params}
         floats, differentiable = (
@@ -82,25 +85,23 @@ class Embedder:
         )
         sources = [*(feed.inputs[at] for at in floats), *(weights[param] for param in trained)]
         names = sorted(feed.state or ())
+        graphs = self._graphs_of(engine, call, trained, is_taped=any(map(is_watched, sources)))
+        ys, after = self._emit(graphs.forward, feed, weights)
+        residuals = [tf.stop_gradient(ys[at]) for at in graphs.residuals]
 
-        def forward() -> list[Tensor]:
-            graph = self._graph(mode, lambda: without_gradient_marks(engine.graph_of(*mode)))
-            ys, state = self._emit(graph, feed, weights)
-            return [*ys, *((state or {})[name] for name in names)]
-
-        def backward(*dys: Tensor) -> list[Tensor]:
-            key = (*mode, tuple(map(id, trained)))
-            graph = self._graph(key, lambda: backward_graph(engine.graph_of(*mode), trained))
+        def backward(wanted: Sequence[int], *dys: Tensor) -> list[Tensor]:
             seeds = [_dense(dys[at], outputs[at]) for at in differentiable]
-
-            def adjoints() -> list[Tensor]:
-                dxs, _ = self._emit(graph, feed._replace(inputs=[*feed.inputs, *seeds]), weights)
-                return [tf.cast(dx, x.dtype) for dx, x in zip(dxs, sources)]
-
+            fed = feed._replace(inputs=[*feed.inputs, *seeds, *residuals])
+            dxs, _ = self._emit(graphs.backward(tuple(wanted)), fed, weights)
+            with unrecorded():
+                dxs = [tf.cast(dx, sources[at].dtype) for dx, at in zip(dxs, wanted)]
             read = [*sources, *seeds]
-            return _with_gradient(adjoints, read, lambda *_: _no_second_derivative(read))
+            return _with_gradient(
+                dxs, read, lambda asked, *_: _no_second_derivative([read[at] for at in asked])
+            )
 
-        results = _with_gradient(forward, sources, backward)
+        made = [*ys[: len(whole.outputs)], *((after or {})[name] for name in names)]
+        results = _with_gradient(made, sources, backward)
         outputs = results[: len(whole.outputs)]
         sizes = [size if isinstance(size, int) else None for size in (feed.rows, feed.steps)]
         for output, index in zip(outputs, whole.outputs):
@@ -110,9 +111,15 @@ class Embedder:
             entry.set_shape((feed.state or {})[name].shape)
         return outputs, None if feed.state is None else state
 
-    def _graph(self, key: Any, make: Callable[[], Graph]) -> Graph:
+    def _graphs_of(
+        self, engine: Engine, call: Call, trained: list[Param], is_taped: bool
+    ) -> CallGraphs:
+        mode = (call.traced, call.training, call.feed.state is not None)
+        key = (*mode, tuple(map(id, trained)), is_taped)
         if key not in self._graphs:
-            self._graphs[key] = make()
+            # Without a tape a gradient is seldom asked for, so residuals would be made in vain.
+            keeps = self._keeps_residuals if is_taped else None
+            self._graphs[key] = CallGraphs(engine.graph_of(*mode), trained, keeps)
         return self._graphs[key]
 
     def _emit(self, graph: Graph, feed: Feed, weights: Weights) -> Lowered:
@@ -148,13 +155,20 @@ def _dense(dy: Tensor, y: Tensor) -> Tensor:
 
 
 def _with_gradient(
-    make: Callable[[], list[Tensor]], sources: list[Tensor], gradient: Callable[..., list[Tensor]]
+    made: list[Tensor], sources: list[Tensor], gradient: Callable[..., list[Tensor]]
 ) -> list[Tensor]:
-    """What `make` gives, differentiable with respect to `sources` by `gradient` alone."""
-    made = [tf.stop_gradient(y) for y in make()]
-    if not sources:
-        return made
-    return list(tf.custom_gradient(lambda *_: (made, gradient))(*sources))
+    """`made`, differentiable with respect to `sources` by `gradient(positions, *dys)` alone.
+
+    A tape asks only for the sources that it watches now. `tf.gradients` asks for them all.
+    """
+    with unrecorded():
+        made = [tf.stop_gradient(y) for y in made]
+        if sources and not tf.executing_eagerly():
+            for_all = functools.partial(gradient, range(len(sources)))
+            made = list(tf.custom_gradient(lambda *_: (made, for_all))(*sources))
+    if watched := [at for at, source in enumerate(sources) if is_watched(source)]:
+        record_on_tapes(made, [sources[at] for at in watched], functools.partial(gradient, watched))
+    return made
 
 
 def _no_second_derivative(sources: list[Tensor]) -> list[Tensor]:

@@ -91,6 +91,18 @@ def is_recording() -> bool:
     return not no_tape_is_recording()
 
 
+def is_watched(tensor: Any) -> bool:
+    """Whether a tape, or a forward accumulator, would record an op that reads `tensor`."""
+    return bool(pywrap_tfe.TFE_Py_TapeSetPossibleGradientTypes([tensor]))
+
+
+def record_on_tapes(
+    outputs: list[Any], inputs: list[Any], gradient: Callable[..., list[Any]]
+) -> None:
+    """Tells the tapes that `outputs` come from `inputs`. `tf.gradients` learns nothing of it."""
+    record.record_operation("unspool", outputs, inputs, gradient)
+
+
 def eagerly() -> Any:
     """A block that runs eagerly even inside a `tf.Graph`, which `tf.init_scope` does not leave."""
     return context.eager_mode()

@@ -7,6 +7,7 @@ import numpy as np
 from unspool_ir import Error, Signal
 from unspool_ir.compiler import (
     OPS,
+    VIEWS,
     Graph,
     Node,
     apply,
@@ -20,7 +21,6 @@ from unspool_ir.compiler import (
 )
 
 _LARGEST_FOLDED = 4096
-_VIEWS = ("reshape", "transpose", "slice", "broadcast_to")
 # The number that an op ignores, and the positions at which it does.
 _NEUTRAL = {"add": (0, (0, 1)), "subtract": (0, (1,)), "multiply": (1, (0, 1)), "divide": (1, (1,))}
 
@@ -42,7 +42,7 @@ def simplify(graph: Graph) -> Graph:
 
 def _simplified(graph: Graph, node: Node, args: list[Signal]) -> Signal | None:
     op = OPS[node.op]
-    if not args or not (op.elementwise or node.op in (*_VIEWS, "spread")):
+    if not args or not (op.elementwise or node.op in VIEWS):
         return None
     args = [_under(arg, "spread") for arg in args]
     if node.op == "spread":

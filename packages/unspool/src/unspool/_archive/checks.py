@@ -4,9 +4,7 @@ import numpy as np
 
 from unspool._archive.fields import require
 from unspool_ir import Error, FormatError
-from unspool_ir.compiler import OPS, Graph, Node, Rate, reachable
-
-_VIEWS = ("reshape", "transpose", "broadcast_to", "slice", "spread")
+from unspool_ir.compiler import OPS, VIEWS, Graph, Node, Rate, reachable
 
 
 def check_graph(graph: Graph, largest: int) -> None:
@@ -68,7 +66,7 @@ def _check_indices(graph: Graph) -> None:
             tops[index] = node.attrs["size"] - 1
         elif node.op == "const" and node.dtype == "int" and np.min(node.attrs["value"]) >= 0:
             tops[index] = int(np.max(node.attrs["value"]))
-        elif node.op in _VIEWS and known:
+        elif node.op in VIEWS and known:
             tops[index] = known[0]
         elif node.op in ("add", "multiply") and len(known) == 2:
             top = known[0] + known[1] if node.op == "add" else known[0] * known[1]

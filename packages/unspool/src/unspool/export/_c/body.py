@@ -10,9 +10,8 @@ from collections.abc import Mapping, Sequence
 from unspool.export._c import text
 from unspool.export._c.formulas import FOLDS, bare, formula
 from unspool.export._c.places import Index, Place, Position, flat, loops
-from unspool_ir.compiler import OPS, Graph, Kind, Node, Shape, replaced
+from unspool_ir.compiler import OPS, VIEWS, Graph, Kind, Node, Shape, replaced
 
-_VIEWS = ("slice", "transpose", "broadcast_to", "spread", "reshape")
 _DEEPEST = 12  # Levels in one expression. C99 promises 63, and a reader wants fewer.
 
 
@@ -72,7 +71,7 @@ class Body:
 
     def _is_inline(self, at: int) -> bool:
         node, users = self.graph[at], self.graph.users[at]
-        if node.op in _VIEWS:
+        if node.op in VIEWS:
             return node.op != "reshape" or _is_squeeze(self.graph[node.args[0]].shape, node.shape)
         if not _has_formula(node) or len(users) != 1 or at in self.graph.results:
             return False
@@ -98,7 +97,7 @@ class Body:
             return f"({number})" if number[0] == "-" else number
         if at in self._places or node.op == "const":
             return self._place(at).at(index)
-        if node.op in _VIEWS:
+        if node.op in VIEWS:
             return self._element(node.args[0], _source_index(node, self.graph[node.args[0]], index))
         operands = [self._element(arg, _aligned(index, self.graph[arg].shape)) for arg in node.args]
         return self._applied(node, operands)
@@ -150,7 +149,7 @@ class Body:
         node = self.graph[at]
         if node.op == "reshape":
             return self._place(node.args[0])._replace(shape=node.shape)
-        if node.op in _VIEWS or _has_formula(node):
+        if node.op in VIEWS or _has_formula(node):
             return self._copy(at)
         if node.op in FOLDS:
             return self._reduction(node)
@@ -200,7 +199,7 @@ class Body:
     def _take(self, node: Node) -> Place:
         (table, which), y = node.args, self._new(node)
         rank = len(self.graph[which].shape)
-        if self.graph[table].shape[0] == 1 or self.graph[table].op in _VIEWS:
+        if self.graph[table].shape[0] == 1 or self.graph[table].op in VIEWS:
             # All rows may be the same, and compilers warn of an index that nothing reads.
             self.lines.append(f"(void){self._element(which, [Position()] * rank)};")
 
