@@ -9,6 +9,7 @@ from unspool_ir import Param, Signal
 from unspool_ir.compiler import (
     Builder,
     Graph,
+    Node,
     Rate,
     copy_into,
     finish,
@@ -58,10 +59,13 @@ def _choose_residuals(joint: Graph, outputs: Sequence[int], adjoints: Sequence[i
     # A signal that is read at one lag alone is kept at that lag, which saves a pass to shift it.
     computed = _needed(joint, adjoints, known) - known
     readers = Counter([*adjoints, *(arg for index in computed for arg in joint[index].args)])
-    for index in computed & early:
-        if joint[index].op == "offset" and joint[index].args[0] in known:
-            known |= {index} if readers[joint[index].args[0]] == 1 else set()
+    read_once = {index for index in known if readers[index] == 1}
+    known |= {at for at in computed & early if _is_offset_of(joint[at], read_once)}
     return sorted(_needed(joint, adjoints, known) & known)
+
+
+def _is_offset_of(node: Node, sources: Collection[int]) -> bool:
+    return node.op == "offset" and node.args[0] in sources
 
 
 def _reading(joint: Graph, kept: Sequence[int], adjoints: Sequence[int]) -> Graph:
