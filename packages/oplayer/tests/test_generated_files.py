@@ -1,5 +1,6 @@
 """Files that Keras 2 wrote compute in Keras 3 what they did in Keras 2."""
 
+import json
 import re
 import subprocess
 import sys
@@ -17,6 +18,7 @@ CASES = [*re.findall(r"^def case_(\w+)", SOURCE, re.MULTILINE), "cudnn"]
 AS_JSON = ["cells", "dicts", "float64_constants", "keyword_tensors", "nested_and_shared"]
 AS_JSON += ["node_defs", "sequential", "sequential_built_late", "slicing", "training_objects"]
 BEYOND_KERAS_3_8 = ("layers_as_activations", "masked_dot_attention")
+BEYOND_KERAS_3_8 += ("activation_layer_at_each_step",)
 TOLERANCES = {"mixed_precision": 1e-2, "float64_constants": 1e-12}
 
 pytestmark = pytest.mark.filterwarnings("ignore::UserWarning", "ignore::DeprecationWarning")
@@ -50,6 +52,46 @@ def test_predict_gives_the_same_as_a_call(case, old_files):
     model = load_legacy_model(old_files / f"{case}.h5")
     for index, y in enumerate(model.predict_on_batch(inputs if len(inputs) > 1 else inputs[0])):
         np.testing.assert_allclose(y, record[f"output_{index}"], atol=1e-4)
+
+
+@pytest.mark.parametrize("cases", [("thawed", "partly_frozen"), ("partly_frozen", "thawed")])
+def test_weights_saved_while_other_layers_were_frozen(cases, old_files, assert_matches):
+    described, trained = cases
+    weights = old_files / f"{trained}.weights_only.h5"
+    model = load_legacy_model(old_files / f"{described}.json", weights=weights)
+    assert_matches(model, old_files / f"{trained}.npz")
+
+
+def test_lstm_and_gru_take_the_weights_of_their_cudnn_versions(old_files, assert_matches, tmp_path):
+    text = (old_files / "cudnn.json").read_text().replace('"CuDNNLSTM"', '"LSTM"')
+    description = json.loads(text.replace('"CuDNNGRU"', '"GRU"'))
+    description["config"]["layers"][-1]["config"]["reset_after"] = True
+    (tmp_path / "cpu.json").write_text(json.dumps(description))
+    model = load_legacy_model(tmp_path / "cpu.json", weights=old_files / "cudnn.h5")
+    assert_matches(model, old_files / "cudnn.npz")
+
+
+def test_a_second_use_in_a_sequential_model_can_be_put_back(old_files, assert_matches, tmp_path):
+    once, twice = (old_files / f"used_{count}.h5" for count in ("once", "twice"))
+    assert once.read_bytes() == twice.read_bytes()  # So no loader can tell them apart.
+    description = json.loads(twice.with_suffix(".json").read_text())
+    layers = description["config"]["layers"]
+    layers.append(layers[-1])
+    (tmp_path / "twice.json").write_text(json.dumps(description))
+    model = upgrade(tmp_path / "twice.json", tmp_path / "new.keras", weights=twice)
+    for loaded in (model, keras.saving.load_model(tmp_path / "new.keras")):
+        assert_matches(loaded, twice.with_suffix(".npz"))
+        assert len(loaded.weights) == 2
+
+
+def test_calls_that_keras_2_lost_are_refused_by_name(old_files, assert_matches):
+    with pytest.raises(FormatError, match=r"all the operands of tf\.meshgrid"):
+        load_legacy_model(old_files / "meshgrid.h5")
+    path = old_files / "used_outside_then_inside.h5"
+    with pytest.raises(FormatError, match=r"'dense' is used in several models.*JSON"):
+        load_legacy_model(path)
+    model = load_legacy_model(path.with_suffix(".json"), weights=path)
+    assert_matches(model, path.with_suffix(".npz"))
 
 
 def test_known_training_objects_stay_and_unknown_ones_are_named(old_files):

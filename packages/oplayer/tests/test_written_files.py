@@ -9,6 +9,7 @@ import h5py
 import keras
 import numpy as np
 import pytest
+import tensorflow as tf
 
 from unspool_ir import ArgumentError, Error, FileError, FormatError, KindError
 from unspool_oplayer import load_legacy_model, upgrade
@@ -60,13 +61,49 @@ def test_sequential_as_a_bare_list_with_the_old_hard_sigmoid(write):
     np.testing.assert_allclose(model(X), np.clip(0.2 * X @ KERNEL + 0.5, 0, 1), atol=1e-6)
 
 
-def test_sequential_with_a_layer_twice(write):
+def test_sequential_with_a_layer_twice(write, tmp_path):
     dense = functional(batch_input_shape=[None, 3])["config"]["layers"][1]
     double = layer("Rescaling", "double", scale=2.0)
-    model = load_legacy_model(
-        write({"class_name": "Sequential", "config": [dense, double, double]})
-    )
-    np.testing.assert_allclose(model(X), 4 * X @ KERNEL)
+    old = write({"class_name": "Sequential", "config": [dense, double, double]})
+    np.testing.assert_allclose(upgrade(old, tmp_path / "new.keras")(X), 4 * X @ KERNEL)
+    np.testing.assert_allclose(keras.saving.load_model(tmp_path / "new.keras")(X), 4 * X @ KERNEL)
+
+
+@pytest.mark.parametrize("outer", ["Model", "Sequential"])
+def test_a_bare_list_inside_another_model(outer, write):
+    config = functional(batch_input_shape=[None, 3])
+    layers = config["config"]["layers"]
+    inner = {"class_name": "Sequential", "config": [layers[1]]}
+    if outer == "Model":
+        layers[1] = {**layers[1], **inner}
+        config["config"]["output_layers"] = [["dense", 1, 0]]
+    else:
+        config = {"class_name": "Sequential", "config": [inner]}
+    np.testing.assert_allclose(load_legacy_model(write(config))(X), X @ KERNEL)
+
+
+Y = X @ KERNEL
+SQUARE = tf.compat.v1.NodeDef(name="square", op="Square").SerializeToString().decode()
+
+
+def merge(mode):
+    spec = layer("Merge", "merge", mode=mode, mode_type="raw", concat_axis=-1, dot_axes=[1, 1])
+    return {**spec, "inbound_nodes": [[["dense", 0, 0], ["dense", 0, 0]]]}
+
+
+@pytest.mark.parametrize(
+    ("spec", "expected"),
+    [
+        (merge("sum"), Y + Y),
+        (merge("mul"), Y * Y),
+        (merge("concat"), np.hstack([Y, Y])),
+        (merge("dot"), (Y * Y).sum(1, keepdims=True)),
+        (layer("ReLU", "r", "dense", max_value={"type": "ndarray", "value": 1.0}), Y.clip(0, 1)),
+        (layer("TensorFlowOpLayer", "op", "dense", node_def=SQUARE, constants={}), Y * Y),
+    ],
+)
+def test_layers_as_early_versions_wrote_them(spec, expected, write):
+    np.testing.assert_allclose(load_legacy_model(write(functional(spec)))(X), expected)
 
 
 def test_compressed_weights_and_names_split_over_attributes(write):
@@ -86,14 +123,16 @@ def test_json_as_people_save_it_with_weights_numbered_otherwise(encoding, twice,
     np.testing.assert_allclose(model(X), X @ KERNEL)
 
 
-def op(name):
-    return layer("TensorFlowOpLayer", "op", "dense", node_def={"op": name}, constants={})
+def op(name, **attr):
+    node_def = {"op": name, "attr": attr}
+    return layer("TensorFlowOpLayer", "op", "dense", node_def=node_def, constants={})
 
 
 def function(name):
     return layer("TFOpLambda", "f", "dense", function=name)
 
 
+BRANCHES = {f"{side}_branch": {"func": {"name": side}} for side in ("then", "else")}
 FOREIGN = {"class_name": "function", "module": "os", "config": "getcwd"}
 
 
@@ -102,6 +141,8 @@ FOREIGN = {"class_name": "function", "module": "os", "config": "getcwd"}
     [
         (functional(op("Frobnicate")), "no op 'Frobnicate'"),
         (functional(op("ReadFile")), "'ReadFile' is not on the list"),
+        (functional(op("StatelessIf", Tout={}, **BRANCHES)), "'StatelessIf' calls functions"),
+        (functional(merge("cos")), "'Merge' is not known"),
         (functional(function("math.frobnicate")), "no function tf.math.frobnicate"),
         (functional(function("io.read_file")), "tf.io.read_file is not on the list"),
         (functional(function("raw_ops.ReadFile")), "tf.raw_ops.ReadFile is not on the list"),

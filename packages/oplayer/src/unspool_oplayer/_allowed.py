@@ -38,7 +38,7 @@ _OPS = """
     Rint Roll Round Rsqrt ScaleAndTranslate ScatterNd SegmentMax SegmentMean SegmentMin SegmentProd
     SegmentSum Select SelectV2 SelfAdjointEigV2 Selu Shape ShapeN Sigmoid Sign Sin Sinh Size Slice
     Snapshot Softmax SoftmaxCrossEntropyWithLogits Softplus Softsign SpaceToBatch SpaceToBatchND
-    SpaceToDepth SparseSoftmaxCrossEntropyWithLogits Spence Split SplitV Sqrt Square
+    SpaceToDepth SparseSoftmaxCrossEntropyWithLogits SparseToDense Spence Split SplitV Sqrt Square
     SquaredDifference Squeeze StopGradient StridedSlice StringToHashBucketFast StringToNumber Sub
     Sum Svd Tan Tanh TensorScatterAdd TensorScatterMax TensorScatterMin TensorScatterSub
     TensorScatterUpdate Tile TopKV2 Transpose TridiagonalMatMul TridiagonalSolve TruncateDiv
@@ -82,13 +82,15 @@ _FUNCTIONS = {
     """,
     "keras.backend.": """
         abs all any argmax argmin batch_dot batch_flatten batch_normalization bias_add
-        binary_crossentropy cast categorical_crossentropy clip concatenate cos cumprod cumsum dot
-        elu equal exp expand_dims flatten gather greater greater_equal hard_sigmoid l2_normalize
-        less less_equal log max maximum mean min minimum not_equal one_hot ones_like
-        permute_dimensions pow prod relu repeat repeat_elements reshape resize_images
-        resize_volumes reverse round shape sigmoid sign sin softmax softplus softsign
-        sparse_categorical_crossentropy spatial_2d_padding spatial_3d_padding sqrt square squeeze
-        stack std stop_gradient sum switch tanh temporal_padding tile transpose var zeros_like
+        binary_crossentropy cast cast_to_floatx categorical_crossentropy clip concatenate conv1d
+        conv2d conv2d_transpose conv3d cos ctc_batch_cost ctc_label_dense_to_sparse cumprod cumsum
+        depthwise_conv2d dot elu equal exp expand_dims flatten gather greater greater_equal
+        hard_sigmoid l2_normalize less less_equal log max maximum mean min minimum not_equal
+        one_hot ones_like permute_dimensions pool2d pool3d pow prod relu repeat repeat_elements
+        reshape resize_images resize_volumes reverse round separable_conv2d shape sigmoid sign sin
+        softmax softplus softsign sparse_categorical_crossentropy spatial_2d_padding
+        spatial_3d_padding sqrt square squeeze stack std stop_gradient sum switch tanh
+        temporal_padding tile transpose var zeros_like
     """,
     "linalg.": """
         adjoint band_part cholesky cholesky_solve cross det diag diag_part eig eigh eigvals
@@ -119,7 +121,7 @@ _FUNCTIONS = {
     "nn.": """
         atrous_conv2d atrous_conv2d_transpose avg_pool avg_pool1d avg_pool2d avg_pool3d
         batch_normalization bias_add conv1d conv1d_transpose conv2d conv2d_transpose conv3d
-        conv3d_transpose conv_transpose convolution crelu depth_to_space depthwise_conv2d
+        conv3d_transpose conv_transpose convolution crelu ctc_loss depth_to_space depthwise_conv2d
         dilation2d elu embedding_lookup erosion2d gelu l2_loss leaky_relu
         local_response_normalization log_poisson_loss log_softmax max_pool max_pool1d max_pool2d
         max_pool3d max_pool_with_argmax moments normalize_moments pool relu relu6 selu
@@ -139,8 +141,9 @@ _FUNCTIONS = {
         mfccs_from_log_mel_spectrograms overlap_and_add rfft rfft2d rfft3d stft
     """,
     "strings.": """
-        as_string join length lower reduce_join regex_full_match regex_replace split strip substr
-        to_hash_bucket_fast to_number upper
+        as_string bytes_split join length lower ngrams reduce_join regex_full_match regex_replace
+        split strip substr to_hash_bucket to_hash_bucket_fast to_number unicode_decode
+        unicode_split upper
     """,
 }
 

@@ -7,6 +7,7 @@ import sys
 from pathlib import Path
 
 import layer_cases
+import model_cases
 import numpy as np
 import op_cases
 import tensorflow as tf
@@ -74,7 +75,7 @@ def record(model, arrays):
 
 
 if __name__ == "__main__":
-    for key, function in (vars(op_cases) | vars(layer_cases)).items():
+    for key, function in (vars(op_cases) | vars(layer_cases) | vars(model_cases)).items():
         prefix, _, case = key.partition("_")
         if prefix in ("case", "custom") and case in (sys.argv[2:] or [case]):
             save(case, function, Path(sys.argv[1]))

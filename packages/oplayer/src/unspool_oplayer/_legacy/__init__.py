@@ -11,6 +11,7 @@ import keras
 
 from unspool_ir import ArgumentError, Error, FileError, FormatError, KindError
 from unspool_oplayer._legacy.context import Context, brief
+from unspool_oplayer._legacy.early_forms import modernized
 from unspool_oplayer._legacy.files import read
 from unspool_oplayer._legacy.models import build_model
 from unspool_oplayer._legacy.weights import assign_weights, bounded_by, freeze
@@ -51,7 +52,7 @@ def load_legacy_model(
     try:
         with keras.saving.custom_object_scope(dict(custom_objects or {})), bounded_by(saved):
             context = Context.of(saved, bool(safe_mode))
-            part = build_model(saved.config, context)
+            part = build_model(modernized(saved.config), context)
             assign_weights(part, saved)
         freeze(part)
     except FormatError as error:

@@ -9,7 +9,7 @@ import tensorflow as tf
 
 from unspool_ir import FormatError
 from unspool_oplayer._legacy.context import Context, Part
-from unspool_oplayer._legacy.masks import MERGES, MaskOf
+from unspool_oplayer._legacy.masks import MERGES, MaskOf, TimeDistributed
 from unspool_oplayer._legacy.stand_ins import TimeMajor
 from unspool_oplayer._lift import Member, apply_as_layer, tensorflow_function
 from unspool_oplayer._values import leaves, map_leaves
@@ -18,6 +18,11 @@ FUNCTION_LAYERS = frozenset(
     {"ClassMethod", "InstanceMethod", "InstanceProperty", "SlicingOpLambda", "TFOpLambda"}
 )
 _COMPARISONS = ("__operators__.eq", "__operators__.ne")
+# Keras 2 saved no operand that a function takes through `*args`, except for the first.
+_VARIADIC = ("einsum", "linalg.einsum", "meshgrid")
+_CONVOLUTIONS = (keras.layers.Conv1D, keras.layers.Conv2D, keras.layers.Conv3D)
+# In Keras 3 these round their results to the dtype of an integer input.
+_WANT_FLOATS = (keras.layers.LayerNormalization, keras.layers.RandomContrast)
 _KEEP_DTYPE = (
     *MERGES,
     *(keras.layers.Cropping1D, keras.layers.Cropping2D, keras.layers.RepeatVector),
@@ -46,18 +51,26 @@ def call_function(
         index = _index(kwargs["slice_spec" if "slice_spec" in kwargs else "key"])
         return apply_as_layer(operator.getitem, [first, index], {}, name)
     tensors = [leaf for leaf in leaves([first, kwargs]) if isinstance(leaf, keras.KerasTensor)]
-    if not tensors or (config["function"] in _COMPARISONS and not kwargs):
+    lost = config["function"] in _VARIADIC or (config["function"] in _COMPARISONS and not kwargs)
+    if lost or not tensors:
         raise FormatError(
             f"Keras 2 did not save all the operands of tf.{config['function']}, so no version "
             "can rebuild the call. Build the model from its code, and use `load_weights`."
         )
+    if config["function"].endswith("embedding_lookup") and _is_constant(first):
+        first = _array(first, tensors)  # It would take a list for the shards of a table.
     try:
         return apply_as_layer(function, [first], kwargs, name)
     except (AttributeError, TypeError, ValueError):
-        # The file has no dtypes for constants, and TensorFlow guesses one for a first operand.
-        if all(isinstance(leaf, keras.KerasTensor) for leaf in leaves(first)):
+        # The file has lists for arrays, whose dtype TensorFlow may guess wrong or not at all.
+        arrays = {
+            key: _array(value, tensors)
+            for key, value in kwargs.items()
+            if isinstance(value, list) and _is_constant(value) and _has_fractions(value)
+        }
+        if not arrays and all(isinstance(leaf, keras.KerasTensor) for leaf in leaves(first)):
             raise
-        return apply_as_layer(function, [_typed(first, tensors[0].dtype)], kwargs, name)
+        return apply_as_layer(function, [_typed(first, tensors)], kwargs | arrays, name)
 
 
 def _argument(key: str, saved: Any) -> Any:
@@ -72,40 +85,92 @@ def _index(saved: Any) -> Any:
     return tuple(map(_index, saved)) if isinstance(saved, list) else saved
 
 
-def _typed(value: Any, dtype: str) -> Any:
-    """`value` with each part that holds no tensor made an array of `dtype`."""
-    if not any(isinstance(leaf, keras.KerasTensor) for leaf in leaves(value)):
-        return np.asarray(value, tf.as_dtype(dtype).as_numpy_dtype)
-    return [_typed(item, dtype) for item in value] if isinstance(value, list) else value
+def _is_constant(value: Any) -> bool:
+    return not any(isinstance(leaf, keras.KerasTensor) for leaf in leaves(value))
+
+
+def _has_fractions(value: Any) -> bool:
+    return any(isinstance(leaf, float) for leaf in leaves(value))
+
+
+def _array(value: Any, tensors: list[Any]) -> Any:
+    """A constant in the dtype of the first of the tensors beside it that can hold it."""
+    dtypes = [tf.as_dtype(tensor.dtype) for tensor in tensors]
+    if _has_fractions(value):
+        dtypes = [*(dtype for dtype in dtypes if dtype.is_floating or dtype.is_complex), tf.float32]
+    return np.asarray(value, dtypes[0].as_numpy_dtype)
+
+
+def _typed(value: Any, tensors: list[Any]) -> Any:
+    """`value` with each part that holds no tensor made an array."""
+    if _is_constant(value):
+        return _array(value, tensors)
+    return [_typed(item, tensors) for item in value] if isinstance(value, list) else value
 
 
 def call_layer(part: Part, first: Any, kwargs: dict[str, Any], context: Context) -> Any:
     layer = part.layer
+    if context.masked and kwargs.get("mask", True) is None:  # It overrode the masks of the inputs.
+        first = map_leaves(_unmasked, first)
     kwargs = {key: value for key, value in kwargs.items() if value is not None}
     if isinstance(layer, keras.layers.RNN | keras.layers.Bidirectional | TimeMajor):
         return _call_recurrent(layer, first, kwargs, context)
     if isinstance(layer, keras.layers.Attention) and part.config.get("causal"):
         kwargs["use_causal_mask"] = True
-    for key in ("mask", "attention_mask"):
+    for key in ("attention_mask", "key", "mask", "value"):
         if key in kwargs:
-            kwargs[key] = _as_tensor(kwargs[key], first)
+            kwargs[key] = _as_tensor(kwargs[key], [first, kwargs])
+    if isinstance(first, list):
+        first = [_as_tensor(operand, [first, kwargs]) for operand in first]
     dtypes = {leaf.dtype for leaf in leaves(first) if isinstance(leaf, keras.KerasTensor)}
     if isinstance(layer, _KEEP_DTYPE) and len(dtypes) == 1 and "float" not in min(dtypes):
         layer.dtype_policy = min(dtypes)  # Keras 3 declares their outputs in the policy's dtype.
     if isinstance(layer, MERGES):
-        return layer([_as_tensor(operand, first) for operand in first], **kwargs)
-    return layer(unwrap_single(first), **kwargs)
+        return layer(first, **kwargs)
+    first = unwrap_single(first)
+    if isinstance(layer, keras.Function):
+        first = _conformed(first, layer)
+    elif isinstance(layer, _WANT_FLOATS) and "float" not in first.dtype:
+        first = apply_as_layer(tf.cast, [first, layer.compute_dtype], {}, _fresh("cast"))
+    elif isinstance(layer, _CONVOLUTIONS):
+        name = layer.name
+        for _ in range(len(first.shape) - len(layer.kernel_size) - 2):  # More axes of the batch.
+            layer = TimeDistributed(layer, name=_fresh(name), dtype=layer.dtype_policy)
+    return layer(first, **kwargs)
+
+
+def _unmasked(x: Any) -> Any:
+    return x if _is_constant(x) else apply_as_layer(tf.identity, [x], {}, _fresh("unmasked"))
+
+
+def _conformed(given: Any, model: Any) -> Any:
+    """A sub-model took its inputs in any structure, with or without a last axis of size 1."""
+    if isinstance(given, dict) and not isinstance(model.input, dict):
+        names = [x.name for x in model.inputs]
+        given = [given[name] for name in names] if set(names) <= set(given) else given
+    elif isinstance(given, dict):
+        given = {key: given[key] for key in model.input}
+    tensors = []
+    for x, wanted in zip(keras.tree.flatten(given), model.inputs, strict=True):
+        if len(x.shape) == len(wanted.shape) + 1 and x.shape[-1] == 1:
+            x = apply_as_layer(tf.squeeze, [x, -1], {}, _fresh("squeeze"))
+        elif len(x.shape) == len(wanted.shape) - 1 and wanted.shape[-1] == 1:
+            x = apply_as_layer(tf.expand_dims, [x, -1], {}, _fresh("expand_dims"))
+        tensors.append(x)
+    return keras.tree.pack_sequence_as(model.input, tensors)
+
+
+def _fresh(stem: str) -> str:
+    return f"{stem}_added_{keras.backend.get_uid('unspool_added')}"
 
 
 def _as_tensor(value: Any, inputs: Any) -> Any:
     """A constant as a tensor of the model, which Keras 3 can save and mix with other tensors."""
-    if any(isinstance(leaf, keras.KerasTensor) for leaf in leaves(value)):
+    if not _is_constant(value):
         return value
-    anchor = next(leaf for leaf in leaves(inputs) if isinstance(leaf, keras.KerasTensor))
-    array = np.asarray(value)
-    constant = _typed(value, anchor.dtype) if array.dtype.kind == "f" else array
-    name = f"constant_{keras.backend.get_uid('unspool_constant')}"
-    return apply_as_layer(tf.identity_n, [[constant, anchor]], {}, name)[0]
+    tensors = [leaf for leaf in leaves(inputs) if isinstance(leaf, keras.KerasTensor)]
+    constant = _array(value, tensors) if _has_fractions(value) else np.asarray(value)
+    return apply_as_layer(tf.identity_n, [[constant, tensors[0]]], {}, _fresh("constant"))[0]
 
 
 def _call_recurrent(layer: Any, first: Any, kwargs: dict[str, Any], context: Context) -> Any:

@@ -38,40 +38,52 @@ class Context:
     Attributes:
         safe_mode: Whether only pure ops and functions may be built.
         masked: Whether any layer may make a mask. If not, the old rules for masks do not matter.
-        backend: The library that Keras ran on.
+        integer_inputs: Whether any input or cast has an integer dtype.
+        open_sizes: Whether any input leaves a size open, beyond those of the batch and of time.
+        saved: What the file holds.
         dropped: The training-only objects that were left out.
         shared: The parts that several models use, by the file's id for them.
     """
 
     safe_mode: bool
     masked: bool
-    backend: str
+    integer_inputs: bool
+    open_sizes: bool
+    saved: Saved
     dropped: set[str] = dataclasses.field(default_factory=set)
     shared: dict[Any, Part] = dataclasses.field(default_factory=dict)
 
     @classmethod
     def of(cls, saved: Saved, safe_mode: bool) -> Self:
-        return cls(safe_mode, _makes_masks(saved.config), saved.backend)
+        configs = list(_dicts_in(saved.config))
+        return cls(
+            safe_mode,
+            masked=any(map(_makes_masks, configs)),
+            integer_inputs=any("int" in str(config.get("dtype")) for config in configs),
+            open_sizes=any(None in (c.get("batch_input_shape") or ())[2:] for c in configs),
+            saved=saved,
+        )
 
     def unshared(self) -> Self:
         """The same load, for making a part whose sub-layers must all be new."""
         return dataclasses.replace(self, shared={})
 
 
-def _makes_masks(config: Any) -> bool:
-    pending = [config]
+def _dicts_in(description: Any) -> Iterator[dict[str, Any]]:
+    pending = [description]
     while pending:
         item = pending.pop()
         if isinstance(item, list):
             pending += item
         elif isinstance(item, dict):
-            if any(item.get(key) for key in _MASK_KEYS):
-                return True
-            kind = item.get("class_name")
-            if kind == "Masking" or hasattr(custom_object(kind), "compute_mask"):
-                return True
+            yield item
             pending += item.values()
-    return False
+
+
+def _makes_masks(config: dict[str, Any]) -> bool:
+    kind = config.get("class_name")
+    makes_one = kind == "Masking" or hasattr(custom_object(kind), "compute_mask")
+    return makes_one or any(config.get(key) for key in _MASK_KEYS)
 
 
 def custom_object(name: Any) -> Any:

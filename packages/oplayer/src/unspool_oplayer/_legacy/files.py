@@ -27,11 +27,13 @@ class Saved:
     Attributes:
         config: The model's `class_name` and `config`.
         weights: The arrays of each top-level layer that has any, in the file's order.
+        weight_names: The names of those arrays.
         backend: The library that Keras ran on.
     """
 
     config: Any = None
     weights: dict[str, list[Any]] | None = None
+    weight_names: dict[str, list[str]] = dataclasses.field(default_factory=dict)
     backend: str = "tensorflow"
 
 
@@ -46,7 +48,7 @@ def read(path: Path, weights_path: Path | None) -> Saved:
         other = _read_one(weights_path)
         if other.weights is None:
             raise FormatError(f"{weights_path} holds no weights. Expected an .h5 file.")
-        saved.weights, saved.backend = other.weights, other.backend
+        return dataclasses.replace(other, config=saved.config)
     return saved
 
 
@@ -142,6 +144,7 @@ class _Hdf5:
             group = self._child(root, layer)
             if names := self._names(group, "weight_names"):
                 saved.weights[layer] = [self._array(self._child(group, name)) for name in names]
+                saved.weight_names[layer] = names
         return saved
 
     def _names(self, group: Any, key: str) -> list[str]:

@@ -6,7 +6,7 @@ from typing import Any
 import keras
 
 from unspool_ir import FormatError
-from unspool_oplayer._legacy import lambdas, masks, objects, stand_ins
+from unspool_oplayer._legacy import lambdas, lenient, masks, objects, preprocessing, stand_ins
 from unspool_oplayer._legacy.context import Context, Part, custom_object
 from unspool_oplayer._legacy.weights import from_cudnn
 from unspool_oplayer._op_layer import OpLayer, require_pure
@@ -29,20 +29,21 @@ _STANDARD = """
     RandomCrop RandomFlip RandomRotation RandomTranslation RandomZoom ReLU RepeatVector Rescaling
     Reshape Resizing SeparableConv1D SeparableConv2D SimpleRNN SimpleRNNCell Softmax
     SpatialDropout1D SpatialDropout2D SpatialDropout3D SpectralNormalization StackedRNNCells
-    StringLookup Subtract TimeDistributed UnitNormalization UpSampling1D UpSampling2D UpSampling3D
-    ZeroPadding1D ZeroPadding2D ZeroPadding3D
+    StringLookup Subtract TextVectorization TimeDistributed UnitNormalization UpSampling1D
+    UpSampling2D UpSampling3D ZeroPadding1D ZeroPadding2D ZeroPadding3D
 """
 _CLASSES = {name: getattr(keras.layers, name) for name in _STANDARD.split()} | {
     "BatchNormalizationV1": keras.layers.BatchNormalization,
     "BatchNormalizationV2": keras.layers.BatchNormalization,
     "CuDNNGRU": keras.layers.GRU,
     "CuDNNLSTM": keras.layers.LSTM,
+    "Layer": keras.layers.Identity,
     "LocallyConnected1D": stand_ins.LocallyConnected,
     "LocallyConnected2D": stand_ins.LocallyConnected,
     "SyncBatchNormalization": keras.layers.BatchNormalization,
     "ThresholdedReLU": keras.layers.ReLU,
 }
-_LOOKUPS = ("HashedCrossing", "Hashing", "IntegerLookup", "StringLookup")
+_LOOKUPS = ("HashedCrossing", "Hashing", "IntegerLookup", "StringLookup", "TextVectorization")
 
 # Keys with no effect on the outputs, by a part of the class's name.
 _UNUSED_KERNEL = ("groups", "kernel_constraint", "kernel_initializer", "kernel_regularizer")
@@ -59,6 +60,7 @@ _OBSOLETE = {
     "Separable": _UNUSED_KERNEL,
     "Softmax": ("robust_masking",),
     "SpatialDropout": ("noise_shape",),
+    "TextVectorization": ("has_input_vocabulary", "vocabulary_size"),
     "Transpose": ("groups",),
 }
 _RENAMED = {"LeakyReLU": {"alpha": "negative_slope"}, "ThresholdedReLU": {"theta": "threshold"}}
@@ -74,6 +76,11 @@ def build_layer(spec: dict[str, Any], context: Context, build: Build) -> Part:
         return Part(_custom_layer(kind, custom, config, context), old)
     if kind == "TensorFlowOpLayer":
         layer = OpLayer(config["node_def"], config["name"], config.get("constants"))
+        if any(attr.HasField("func") for attr in layer.node_def.attr.values()):
+            raise FormatError(
+                f"The op {layer.op_type!r} calls functions, such as the branches of tf.cond, that "
+                "Keras 2 did not save. Build the model from its code, and use `load_weights`."
+            )
         if context.safe_mode:
             require_pure(layer)
         return Part(layer, old)
@@ -124,8 +131,13 @@ def _standard_layer(
         layer = stand_ins.TimeMajor(layer, name=layer.name, dtype=config["dtype"])
     wraps = kind in ("TimeDistributed", "RNN", "StackedRNNCells")
     part = Part(layer, old, children if wraps else None)
-    if kind.startswith("CuDNN"):
+    if isinstance(layer, keras.layers.GRU | keras.layers.LSTM):
         part.rearrange = from_cudnn
+    elif kind == "LayerNormalization":  # Keras 2 took the axes in any order, and reshaped.
+        part.rearrange = lambda arrays: [
+            array.reshape(weight.shape) if array.ndim > 1 else array
+            for array, weight in zip(arrays, layer.weights)
+        ]
     elif isinstance(layer, stand_ins.MultiAxisBatchNormalization):
         part.rearrange = lambda arrays: [array.ravel() for array in arrays]
     return part
@@ -136,15 +148,21 @@ def _construct(kind: str, old: dict[str, Any], arguments: dict[str, Any], contex
     if "GRU" in kind:
         arguments.setdefault("reset_after", kind == "CuDNNGRU")
     if kind in _LOOKUPS:
-        arguments["dtype"] = None if kind == "StringLookup" else old.get("dtype")
+        arguments["dtype"] = (
+            None if kind in ("StringLookup", "TextVectorization") else old.get("dtype")
+        )
     if cls is keras.layers.BatchNormalization and isinstance(arguments.get("axis"), list):
         if old.get("virtual_batch_size"):  # The saved axes count the virtual batch's too.
             arguments["axis"] = [axis - 1 for axis in arguments["axis"]]
         if len(arguments["axis"]) > 1:
             return stand_ins.MultiAxisBatchNormalization(**arguments)
         (arguments["axis"],) = arguments["axis"]
+    cls = lenient.class_for(cls, arguments, context.open_sizes)
     if "output_padding" in arguments and "output_padding" not in cls(1, 1).get_config():
         cls = stand_ins.WITH_OUTPUT_PADDING[cls]
+    cls = preprocessing.class_for(cls, arguments, context.integer_inputs)
+    if kind == "Layer":  # Unlike `Identity`, it returned the very tensor, and so its mask.
+        return cls(**arguments)
     stepwise = keras.layers.Dense | keras.layers.Activation
     if context.masked or (
         kind == "TimeDistributed" and not isinstance(arguments["layer"], stepwise)
@@ -158,7 +176,7 @@ def _refuse_unsupported(kind: str, config: dict[str, Any], context: Context) -> 
         raise FormatError(f"Its vocabulary is in another file, {config['vocabulary']!r}.")
     if config.get("num_constants"):
         raise FormatError("Keras 3 cannot pass `constants` to a recurrent cell.")
-    if "Conv" in kind and context.backend == "theano":
+    if "Conv" in kind and context.saved.backend == "theano":
         raise FormatError("Theano stored kernels flipped. Convert the file in Keras 2 first.")
 
 

@@ -81,7 +81,16 @@ class Softmax(layers.Softmax):  # type: ignore[misc]
 
 
 class MultiHeadAttention(_private.AttentionWithOwnSoftmax):
-    """With the old `Softmax`."""
+    """With the old `Softmax`, and leaving the masks of its inputs to the layers that follow."""
+
+    def __call__(self, *args: Any, **kwargs: Any) -> Any:
+        # Keras 3 takes them off, so a second block would attend to an encoder's padding.
+        given = [(x, _private.mask_of(x)) for x in keras.tree.flatten([args, kwargs])]
+        outputs = super().__call__(*args, **kwargs)
+        for x, mask in given:
+            if mask is not None:
+                _private.set_mask(x, mask)
+        return outputs
 
     def weigh(self, scores: Any, mask: Any, axes: int) -> Any:
         return ops.softmax(_pushed_down(scores, mask), -1 if axes == 1 else tuple(range(-axes, 0)))

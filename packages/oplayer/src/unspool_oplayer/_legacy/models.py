@@ -7,21 +7,20 @@ import keras
 import tensorflow as tf
 
 from unspool_ir import FormatError
-from unspool_oplayer._legacy import calls, layers
-from unspool_oplayer._legacy.context import Context, Part, blaming, custom_object
-from unspool_oplayer._legacy.objects import policy
+from unspool_oplayer._legacy import calls, layers, outline
+from unspool_oplayer._legacy.context import Context, Part, blaming
 from unspool_oplayer._lift import apply_as_layer
 from unspool_oplayer._traced import scope_name
 from unspool_oplayer._values import leaves, map_leaves
 
 
 def build_model(spec: dict[str, Any], context: Context) -> Part:
-    if not _is_model(spec):
+    if not outline.is_model(spec):
         raise FormatError(
             f"The model is a {spec['class_name']!r}, whose layers the file does not describe. "
             "Only Functional and Sequential models can be rebuilt."
         )
-    model = build(spec, context, "model")
+    model = build(spec, context)
     if not model.layer.built:
         raise FormatError(
             "The Sequential model has no input shape. Build it before you save it, or add "
@@ -30,15 +29,15 @@ def build_model(spec: dict[str, Any], context: Context) -> Part:
     return model
 
 
-def build(spec: dict[str, Any], context: Context, name: str | None = None) -> Part:
-    """The layer or model that `spec` describes. `name` is for one that has none."""
+def build(spec: dict[str, Any], context: Context) -> Part:
+    """The layer or model that `spec` describes."""
     identity = spec.get("shared_object_id")
     if identity in context.shared:
         return context.shared[identity]
-    if not _is_model(spec):
+    if not outline.is_model(spec):
         part = layers.build_layer(spec, context, build)
-    elif _is_sequential(spec):
-        part = _sequential(spec, context, name)
+    elif outline.is_sequential(spec):
+        part = _sequential(spec, context)
     else:
         part = _Graph(spec["config"], context).model()
     if identity is not None:
@@ -46,55 +45,33 @@ def build(spec: dict[str, Any], context: Context, name: str | None = None) -> Pa
     return part
 
 
-def _is_sequential(spec: dict[str, Any]) -> bool:
-    return bool(spec["class_name"] == "Sequential")
-
-
-def _is_model(spec: dict[str, Any]) -> bool:
-    graph = "input_layers" in spec["config"] and custom_object(spec["class_name"]) is None
-    return graph or _is_sequential(spec) or spec["class_name"] in ("Model", "Functional")
-
-
-def _sequential_config(spec: dict[str, Any]) -> dict[str, Any]:
-    """Before Keras 2.2.3 it was the bare list of layers."""
-    config: dict[str, Any] | list[Any] = spec["config"]
-    return {"layers": config} if isinstance(config, list) else config
-
-
-def _sequential(spec: dict[str, Any], context: Context, name: str | None) -> Part:
-    config = _sequential_config(spec)
+def _sequential(spec: dict[str, Any], context: Context) -> Part:
+    config, name = spec["config"], scope_name(spec["config"].get("name", "model"))
+    steps = outline.steps_of(config, context)
+    if not steps:
+        return Part(keras.layers.Identity(name=name), config, {})
     names = _Names(layer["config"]["name"] for layer in config["layers"])
     children: dict[str, Part] = {}
     chain = []
-    for layer in config["layers"]:
-        if layer["class_name"] == "InputLayer":
+    for layer in steps:
+        if (old_name := layer["config"]["name"]) in children:
+            # Keras saves a layer only once for each Sequential model that holds it.
+            again = names.fresh(f"{old_name}_again")
+            chain.append(keras.Sequential([children[old_name].layer], name=again))
             continue
-        if (old_name := layer["config"]["name"]) not in children:  # A layer may come twice.
-            with blaming(layer):
-                children[old_name] = build(names.renamed(layer, old_name), context)
+        with blaming(layer):
+            children[old_name] = build(names.renamed(layer, old_name), context)
         chain.append(children[old_name].layer)
-    if source := _first_input(spec):
+    if source := outline.first_input(spec):
+        source = outline.sized_by_weights(source, steps[0], context)
         chain.insert(0, _input(source, names.fresh(source.get("name", "input"))))
-    name = config.get("name", name)
-    return Part(keras.Sequential(chain, name=name and scope_name(name)), config, children)
-
-
-def _first_input(spec: dict[str, Any]) -> dict[str, Any] | None:
-    """The config of the input of a Sequential model, wherever its shape was noted."""
-    config = _sequential_config(spec)
-    first = config["layers"][0]
-    if first["class_name"] == "InputLayer":
-        return dict(first["config"])
-    if shape := first["config"].get("batch_input_shape"):
-        dtype = first["config"].get("dtype")
-        return {"batch_input_shape": shape, "dtype": policy(dtype).rpartition("mixed_")[2]}
-    if shape := config.get("build_input_shape") or spec.get("build_config", {}).get("input_shape"):
-        return {"batch_input_shape": shape}
-    if _is_sequential(first):
-        return _first_input(first)
-    inner = first["config"]["layers"] if _is_model(first) else []
-    inputs = [layer["config"] for layer in inner if layer["class_name"] == "InputLayer"]
-    return inputs[0] if len(inputs) == 1 else None
+    try:
+        return Part(keras.Sequential(chain, name=name), config, children)
+    except (TypeError, ValueError):
+        if not source:
+            raise
+    # A graph can adapt each call to what Keras 3 accepts, and names the one that it cannot.
+    return _Graph(outline.as_graph(config, source, steps), context, children).model()
 
 
 def _input(config: dict[str, Any], name: str) -> Any:
@@ -120,8 +97,7 @@ class _Names:
         return name
 
     def renamed(self, spec: dict[str, Any], old: str) -> dict[str, Any]:
-        config = _sequential_config(spec)
-        return {**spec, "config": {**config, "name": self.fresh(old)}}
+        return {**spec, "config": {**spec["config"], "name": self.fresh(old)}}
 
 
 @dataclasses.dataclass(frozen=True)
@@ -136,11 +112,13 @@ class _Output:
 class _Graph:
     """Makes the calls that a Functional model's outputs depend on, each after its inputs."""
 
-    def __init__(self, config: dict[str, Any], context: Context) -> None:
+    def __init__(
+        self, config: dict[str, Any], context: Context, made: dict[str, Part] | None = None
+    ) -> None:
         self._config, self._context = config, context
         self._specs = {layer["name"]: layer for layer in config["layers"]}
         self._names = _Names(self._specs)
-        self._parts: dict[str, Part] = {}
+        self._parts = dict(made or {})
         self._results: dict[tuple[str, int], list[Any]] = {}
         self._nodes = {
             name: [self._node(data) for data in spec["inbound_nodes"]]
@@ -150,7 +128,7 @@ class _Graph:
         # Whether a sub-model's own graph counts as its call 0 differs between versions.
         self._first_node: dict[str, int] = {}
         for used in _outputs_in([self._nodes, self._ends]):
-            if _is_model(self._specs[used.layer]):
+            if outline.is_model(self._specs[used.layer]):
                 self._first_node[used.layer] = min(used.node, self._first_node.get(used.layer, 1))
 
     def model(self) -> Part:
@@ -158,9 +136,7 @@ class _Graph:
             self._compute(self._key(output))
         inputs, outputs = (calls.unwrap_single(self._resolve(end)) for end in self._ends)
         outputs = self._connect_unused(outputs)
-        for name, spec in self._specs.items():
-            if spec["class_name"] in ("AddLoss", "AddMetric"):
-                self._context.dropped.add(f"{spec['class_name']} {name!r}")
+        outline.drop_losses(self._specs.values(), self._context)
         model = keras.Model(inputs, outputs, name=scope_name(self._config.get("name", "model")))
         children = {name: self._parts[name] for name in self._specs if name in self._parts}
         return Part(model, self._config, children)
@@ -189,13 +165,22 @@ class _Graph:
                 if layer == "_CONSTANT_VALUE":
                     return value
                 if layer not in self._specs:
-                    raise FormatError(f"The model is damaged: it has no layer {layer!r}.")
+                    raise FormatError(self._missing(layer))
                 return _Output(layer, node, value)
             case dict():
                 return {key: self._parse(item, kwargs) for key, item in data.items()}
             case list():
                 return [self._parse(item, kwargs) for item in data]
         raise FormatError(f"The model is damaged: {data!r} stands where a tensor should.")
+
+    def _missing(self, layer: str) -> str:
+        for name, spec in self._specs.items():
+            if "shared_object_id" in spec and layer in leaves(spec["inbound_nodes"]):
+                return (
+                    f"{name!r} is used in several models, and Keras 2 saved only its calls in one "
+                    "of them. Load the JSON from `to_json`, with this file as `weights=`."
+                )
+        return f"The model is damaged: it has no layer {layer!r}."
 
     def _parse_value(self, data: Any) -> Any:
         match data:

@@ -13,6 +13,8 @@ from unspool_oplayer import _private
 from unspool_oplayer._legacy.context import Part
 from unspool_oplayer._legacy.files import Saved
 
+_Share = tuple[str, Part, list[Any]]
+
 # For the variables that Keras 2 did not save, such as the states of recurrent layers.
 _SPARE_ELEMENTS = 1 << 25
 _NO_WEIGHTS = "The file holds no weights. Pass the .h5 file that does as `weights=`."
@@ -56,14 +58,17 @@ def assign_weights(model: Part, saved: Saved) -> None:
         if weighted:
             raise FormatError(_NO_WEIGHTS)
         return
-    stored = saved.weights
-    if not set(weighted) <= set(stored) and len(weighted) == len(stored):
+    sources = {name: name for name in saved.weights}
+    if not set(weighted) <= set(sources) and len(weighted) == len(sources):
         # Keras 2 paired layers by order, and numbered their names anew in each run.
-        stored = dict(zip(weighted, stored.values()))
+        sources = dict(zip(weighted, saved.weights))
     for name, part in weighted.items():
-        _assign(name, part, stored.get(name, []))
+        source = sources.get(name, name)
+        arrays, names = saved.weights.get(source, []), saved.weight_names.get(source, [])
+        for share in _shares_by_name(part, arrays, names) or [(name, part, arrays)]:
+            _assign(*share)
     described = {layer["config"]["name"] for layer in model.config["layers"]}
-    if unused := set(stored) - described:
+    if unused := set(sources) - described:
         raise FormatError(
             f"There are weights for {sorted(unused)}, but the model has no such layer."
         )
@@ -74,7 +79,45 @@ def _build_activations(model: Any) -> None:
     for layer in _private.layers_within(model):
         activation = getattr(layer, "activation", None)
         if isinstance(activation, keras.layers.PReLU) and not activation.built:
-            activation.build(layer.output.shape)
+            activation.build(layer.compute_output_shape(layer.get_build_config()["input_shape"]))
+
+
+def _shares_by_name(part: Part, arrays: list[Any], names: list[str]) -> list[_Share]:
+    """The arrays of each layer in a sub-model, or nothing if their names leave any doubt.
+
+    Their order is less sure: it depends on the version, and on what was frozen when they were
+    saved, which need not be what was frozen when the JSON was.
+    """
+    members = list(_members(part))
+    owned: dict[str, list[Any]] = {name: [] for name in _names_described(part)}
+    for name, array in zip(names, arrays):
+        owners = [member for member in owned if f"/{member}/" in f"/{name}"]
+        if len(owners) != 1:
+            return []
+        owned[owners[0]].append(array)
+    if any(len(owned[member]) != len(inner.layer.weights) for member, inner in members):
+        return []
+    return [(member, inner, owned[member]) for member, inner in members]
+
+
+def _names_described(part: Part) -> Iterator[str]:
+    """Of the layers in a model and in its sub-models, also of those that only `add_loss` used."""
+    for spec in part.config["layers"] if _is_model(part) else ():
+        name = spec.get("name", spec["config"]["name"])
+        child = (part.children or {}).get(name)
+        if child is not None and _is_model(child):
+            yield from _names_described(child)
+        elif child is None or child.layer.weights:
+            yield name
+
+
+def _members(part: Part) -> Iterator[tuple[str, Part]]:
+    """The layers with weights in a model and in its sub-models, with their old names."""
+    for name, child in (part.children or {}).items() if _is_model(part) else ():
+        if _is_model(child):
+            yield from _members(child)
+        elif child.layer.weights:
+            yield name, child
 
 
 def _assign(name: str, part: Part, arrays: list[Any]) -> None:
@@ -151,6 +194,8 @@ def freeze(part: Part) -> None:
 
 def from_cudnn(arrays: list[Any]) -> list[Any]:
     """CuDNN stores each gate's matrices transposed, and two biases for each gate."""
+    if len(arrays) != 3 or arrays[2].shape != (2 * arrays[1].shape[-1],):
+        return arrays  # Keras 2 let either kind of layer load the weights of the other.
     kernel, recurrent, bias = arrays
     gates = recurrent.shape[1] // recurrent.shape[0]
     kernel = np.hstack([gate.reshape(gate.shape[::-1]).T for gate in np.hsplit(kernel, gates)])

@@ -1,0 +1,136 @@
+"""Keras 2 models that Keras 3 builds otherwise, or not at all, from the same layers."""
+
+import numpy as np
+import tensorflow as tf
+import tf_keras as k2
+from tf_keras import backend as K
+from tf_keras import layers as L
+
+
+def case_masks_outlive_attention(feed):
+    memory, y = (L.Masking()(feed(5, 4, padded=True)) for _ in range(2))
+    for _ in range(2):
+        y = L.Add()([y, L.MultiHeadAttention(2, 2)(y, memory)])
+    return [y, L.GlobalAveragePooling1D()(memory)]
+
+
+def case_masks_kept_and_overridden(feed):
+    x = L.Masking()(feed(5, 2, padded=True))
+    ignoring = L.SimpleRNN(2, return_sequences=True, unroll=True)(x, mask=None)
+    return [L.GlobalAveragePooling1D()(y) for y in (ignoring, L.Layer()(x), L.Identity()(x))]
+
+
+def case_constant_operands(feed):
+    x, table = feed(3, 4), tf.constant(feed.rng.normal(size=(4, 4)), tf.float32)
+    fixed = tf.stack([table] * 3)
+    a, b = k2.Input((3, 4)), k2.Input((4, 4))
+    return [
+        tf.nn.embedding_lookup(table, tf.argmax(x, -1)),
+        K.batch_dot(x, fixed),
+        L.MultiHeadAttention(2, 2)(x, fixed),
+        L.Attention()([fixed, x]),
+        k2.Model([a, b], a @ b)([x, fixed]),
+        K.cast_to_floatx(x),
+    ]
+
+
+def case_loose_calls_of_sub_models(feed):
+    x, y, column = feed(3), feed(3), k2.Input((1,))
+    a, b = k2.Input((3,), name="z"), k2.Input((3,), name="b")
+    return [
+        k2.Model({"z": a, "b": b}, a - 2 * b)([x, y]),
+        k2.Model([a, b], a - 3 * b)({"z": x, "b": y}),
+        L.Dense(2)(k2.Model(column, column * 2)(x[:, 0])),
+        L.Layer()(k2.Sequential()(x)),
+    ]
+
+
+def case_loss_in_a_sub_model(feed):
+    x = k2.Input((3,))
+    encoder = k2.Model(x, L.Dense(3)(x))
+    encoder.add_loss(tf.reduce_mean(L.Dense(3)(encoder.output)))
+    return encoder(feed(3))
+
+
+def case_sequential_with_a_loss(feed):
+    model = k2.Sequential([L.Dense(3, input_shape=feed.data(3).shape[1:]), L.Dense(2)])
+    model.add_loss(tf.reduce_mean(model.layers[0].output ** 2))
+    return model
+
+
+def case_sequential_adapted_first(feed):
+    normalize = L.Normalization()
+    normalize.adapt(feed.data(3))
+    return k2.Sequential([normalize, L.Dense(2)])
+
+
+def case_more_batch_axes(feed):
+    first = L.Dense(2, input_shape=feed.data(2, 3, 3, 1).shape[1:])
+    return k2.Sequential([first, L.Conv2D(2, 2), L.Conv1D(2, 2, activation="tanh"), L.Flatten()])
+
+
+def case_arguments_that_keras_3_refuses(feed):
+    x = feed(4, 3, 2)
+    chain = [L.GaussianNoise(5.0), L.LeakyReLU(-0.1), L.LayerNormalization(axis=[3, 1])]
+    chain += [L.Conv2DTranspose(2, (3, 2), padding=p, dilation_rate=2) for p in ("same", "valid")]
+    causal = L.SeparableConv1D(2, 2, padding="causal", dilation_rate=2)
+    return [*(layer(x) for layer in chain), causal(x[:, 0])]
+
+
+def case_conv_lstm_of_any_size(feed):
+    x = feed(2, 5, 4, 1, declared=(None, None, None, 1))
+    return L.ConvLSTM2D(2, 2, strides=2, return_sequences=True, return_state=True)(x)
+
+
+def case_integer_images(feed):
+    x = feed(5, 7, 3, dtype="uint8")
+    chain = [L.Resizing(3, 4), L.Resizing(3, 3, "gaussian", crop_to_aspect_ratio=True)]
+    chain += [L.LayerNormalization(), L.CenterCrop(8, 8)]
+    augment = [L.RandomCrop(4, 3), L.RandomContrast(0.1)]
+    return [f(x) for f in chain] + [f(x, training=False) for f in augment]
+
+
+def case_codes_and_text(feed):
+    ids, x = feed(1, dtype="int64"), feed(1)
+    words = tf.strings.as_string(ids)
+    codes = [
+        L.IntegerLookup(vocabulary=[3, 1, 5], output_mode="multi_hot")(ids),
+        L.StringLookup(vocabulary=["2", "4", "6"], output_mode="one_hot")(words),
+        L.TextVectorization(vocabulary=["2", "4"], output_mode="count")(words),
+        L.Discretization([0.0], output_mode="multi_hot")(x),
+    ]
+    tokens = L.TextVectorization(vocabulary=["2", "4"], output_sequence_length=2)(words)
+    return [*codes, L.Dense(2)(L.Concatenate()([*codes, x])), tokens]
+
+
+def case_activation_layer_at_each_step(feed):
+    return L.TimeDistributed(L.Dense(2, L.PReLU()))(feed(3, 2))
+
+
+def custom_thawed(feed):
+    """Its weights are saved in another order than those of `custom_partly_frozen`."""
+    return k2.Sequential([L.Dense(3), L.BatchNormalization(), L.Dense(3)])(feed(3))
+
+
+def custom_partly_frozen(feed):
+    return k2.Sequential([L.Dense(3, trainable=False), L.BatchNormalization(), L.Dense(3)])(feed(3))
+
+
+def custom_used_once(feed):
+    return k2.Sequential([k2.Input(feed.data(3).shape[1:]), L.Dense(3, "tanh")])
+
+
+def custom_used_twice(feed):
+    dense = L.Dense(3, "tanh")
+    return k2.Sequential([k2.Input(feed.data(3).shape[1:]), dense, dense])
+
+
+def custom_used_outside_then_inside(feed):
+    dense = L.Dense(3)
+    y, inner = dense(feed(3)), k2.Input((3,))
+    return k2.Model(inner, dense(inner))(y)
+
+
+def custom_meshgrid(feed):
+    x = feed(3)
+    return tf.meshgrid(x[0], np.float32([1, 2]))[0]
