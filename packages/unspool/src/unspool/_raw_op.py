@@ -8,7 +8,7 @@ from typing import Any
 import tensorflow as tf
 
 from unspool_ir import ArgumentError, KindError, Signal, asarray
-from unspool_ir.compiler import apply
+from unspool_ir.compiler import apply, cast
 from unspool_oplayer import is_pure_op
 from unspool_session.compiler import TensorFunction, op_definition
 
@@ -92,6 +92,13 @@ def _checked_definition(op_type: str, attrs: Mapping[str, Any]) -> Any:
     return definition
 
 
+def _promoted(definition: Any, parts: Sequence[Sequence[Signal]]) -> list[Signal]:
+    """The inputs in a row. An integer becomes a float if it must have the type of one."""
+    typed = [(slot.type_attr, x) for slot, part in zip(definition.input_arg, parts) for x in part]
+    floats = {name for name, x in typed if name and x.dtype == "float"}
+    return [cast(x, "float") if name in floats else x for name, x in typed]
+
+
 def op(op_type: str, /, **attrs: Any) -> Callable[..., Any]:
     """Any pure op of `tf.raw_ops` as a function of signals, with TensorFlow's gradient.
 
@@ -102,7 +109,8 @@ def op(op_type: str, /, **attrs: Any) -> Callable[..., Any]:
     Example:
         >>> probit = us.net(lambda p: us.op("Erfinv")(2 * p - 1) * 2**0.5)
     """
-    slots = _checked_definition(op_type, attrs).input_arg
+    definition = _checked_definition(op_type, attrs)
+    slots = definition.input_arg
 
     def function(*inputs: Any) -> Signal | tuple[Signal, ...]:
         if len(inputs) != len(slots):
@@ -115,7 +123,7 @@ def op(op_type: str, /, **attrs: Any) -> Callable[..., Any]:
                 raise KindError(f"{slot.name} of {op_type} must be a list of one signal or more")
         parts = [list(x) if several else [x] for x, several in zip(inputs, is_list)]
         groups = [len(part) if several else None for part, several in zip(parts, is_list)]
-        args = [asarray(x) for part in parts for x in part]
+        args = _promoted(definition, [[asarray(x) for x in part] for part in parts])
         output = functools.partial(RawOp, op_type, attrs, groups)
         results = [apply("foreign", *args, function=(first := output(0)))]
         results += [
