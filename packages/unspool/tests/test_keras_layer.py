@@ -57,6 +57,7 @@ def test_options_mean_what_they_do_in_keras(options):
     ours, theirs = pair(**options)
     close(ours(X), theirs(X))
     close(ours(X, mask=MASK), theirs(X, mask=MASK))
+    close(ours(X, mask=MASK[..., None]), ours(X, mask=MASK))
     assert ours.compute_output_shape((4, None, 3)) == theirs.compute_output_shape((4, None, 3))
 
 

@@ -1,17 +1,15 @@
 """A net as a Keras layer."""
 
-import base64
-import binascii
 from collections.abc import Sequence
 from typing import Any, Self
 
 import keras
 import tensorflow as tf
 
-from unspool._archive import from_bytes, to_bytes
 from unspool.keras import _private
+from unspool.keras._config import config_of, pop_net
 from unspool.keras._ends import WithEnds, held_over_gaps
-from unspool_ir import ArgumentError, BackendError, FormatError, KindError, Net, ShapeError
+from unspool_ir import ArgumentError, BackendError, KindError, Net, ShapeError
 from unspool_ir.compiler import (
     Engine,
     Kind,
@@ -25,7 +23,7 @@ from unspool_ir.compiler import (
     state_specs,
 )
 from unspool_session import tf as on_tensorflow
-from unspool_session.compiler import adopt_variable, placement, standing_in, variable_of
+from unspool_session.compiler import placement, standing_in
 from unspool_unroll import unroll
 
 _OPTIONS = (
@@ -42,7 +40,8 @@ class _Parts:
     def __init__(self, engine: Engine) -> None:
         self.engine = engine
         self.examples: Any = None  # `(sequences, initial_state)` of the first call, as specs.
-        self.is_token: list[bool] = []  # Inputs that Keras has as floats, and the net as integers.
+        self.tokens: set[int] = set()  # Inputs that Keras has as floats, and the net as integers.
+        self.is_from_file = False
         self.variables: dict[Any, Any] = {}
 
 
@@ -126,21 +125,37 @@ class Layer(keras.layers.Layer):  # type: ignore[misc]
         if parts.examples is None:
             parts.examples = _examples((sequences_shape, initial_state_shape))
         xs = self._arguments(*parts.examples)
-        try:
-            parts.traced = self._trace(xs)
-        except KindError as error:  # Keras's inputs are floats unless told, and tokens are not.
-            parts.is_token = [len(x.shape) == 2 for x in flatten(xs)[0]]
-            try:
-                parts.traced = self._trace(xs)
-            except (KindError, ShapeError):
-                parts.is_token = []
-                raise error from None
+        self._find_tokens(xs)
+        parts.traced = self._trace(xs)
         if self.stateful:
             self._build_states(flatten(xs)[0][0].shape[0])
         for name, param in self.net.params().items():
             parts.variables[param] = _private.add_param(self, param, name)
         self._seeds = keras.random.SeedGenerator(self.seed) if parts.traced.is_random else None
         self.supports_jit = self.backend != "native" and not placement(parts.traced.graph, "xla")
+
+    def _find_tokens(self, xs: Sequence[Any]) -> None:
+        """Keras's inputs are floats unless told. Finds those that must be integers."""
+        parts, leaves = self._parts, flatten(xs)[0]
+
+        def fits(tokens: set[int]) -> bool:
+            parts.tokens = tokens
+            try:
+                self._trace(xs)
+            except (KindError, ShapeError) as error:
+                # A loaded net reports a wrong kind of input as it does a wrong shape.
+                if not tokens and isinstance(error, ShapeError) and not parts.is_from_file:
+                    raise
+                return False
+            return True
+
+        floats = {at for at, x in enumerate(leaves) if tf.as_dtype(x.dtype).is_floating}
+        guesses: list[set[int]] = [set(), {at for at in floats if leaves[at].ndim <= 2}, floats]
+        tokens = next(filter(fits, guesses), set())
+        for at in sorted(tokens):
+            if fits(tokens - {at}):
+                tokens = tokens - {at}
+        parts.tokens = tokens
 
     def _build_states(self, rows: int | None) -> None:
         if rows is None:
@@ -163,7 +178,7 @@ class Layer(keras.layers.Layer):  # type: ignore[misc]
         return [sequences, *states]
 
     def _kind(self, position: int, dtype: Any) -> Kind:
-        if any(self._parts.is_token[position : position + 1]):
+        if position in self._parts.tokens:
             return "int"
         return "float" if tf.as_dtype(dtype).is_floating else kind_of(tf.as_dtype(dtype).name)
 
@@ -231,11 +246,14 @@ class Layer(keras.layers.Layer):  # type: ignore[misc]
             self._arguments(sequences, initial_state), {}
         )
         for at, rate in enumerate(rates):
-            if any(self._parts.is_token[at : at + 1]):
+            if at in self._parts.tokens:
                 leaves[at] = tf.cast(leaves[at], tf.int64)
             if self.go_backwards and rate is Rate.STEP:
                 leaves[at] = tf.reverse(leaves[at], [1])
         if mask is not None:
+            mask = tf.convert_to_tensor(mask)
+            if mask.shape.rank == 3 and mask.shape[2] == 1:  # Keras's recurrent layers allow it.
+                mask = mask[..., 0]
             mask = tf.cast(tf.reverse(mask, [1]) if self.go_backwards else mask, tf.bool)
         xs = arguments.build(leaves)
         outputs = self._run(xs, mask, training, is_continued=initial_state is None)
@@ -271,24 +289,16 @@ class Layer(keras.layers.Layer):  # type: ignore[misc]
         return {
             **super().get_config(),
             **{name: getattr(self, name) for name in _OPTIONS},
-            "net": base64.b64encode(to_bytes(self.net)).decode(),
-            # Equal numbers tie a weight to that of another layer in the same file.
-            "ties": [id(variable_of(param)) for param in self.net.params().values()],
+            **config_of(self.net, self.name),
         }
 
     @classmethod
     def from_config(cls, config: dict[str, Any]) -> Self:
         config = dict(config)
-        try:
-            data, ties = base64.b64decode(config.pop("net"), validate=True), config.pop("ties")
-        except (KeyError, TypeError, binascii.Error) as error:
-            raise FormatError(f"the saved layer {config.get('name')!r} is damaged") from error
-        net, loaded = from_bytes(data), _private.objects_of_this_load()
-        for param, tie in zip(net.params().values(), ties):
-            first = loaded.setdefault(("unspool", tie, param.shape, param.dtype), param)
-            if first is not param:
-                adopt_variable(param, variable_of(first))
-        return cls(net, **config)
+        is_from_file = "net" in config
+        layer = cls(pop_net(config), **config)
+        layer._parts.is_from_file = is_from_file
+        return layer
 
     def get_build_config(self) -> Any:
         examples = self._parts.examples if self.built else None

@@ -43,6 +43,7 @@ def add_param(layer: Any, param: Param, name: str) -> ParamVariable:
         variable = _VARIABLES[key] = ParamVariable(param, name)
     # Frozen ones too, so that the order of the weights does not depend on what is frozen.
     layer._tracker.add_to_store("trainable_variables", variable)
+    layer._track_trackable(variable, f"param:{name}", overwrite=True)  # For tf.train.Checkpoint.
     if not layer.trainable:
         variable.trainable = False
     return variable
@@ -54,6 +55,23 @@ def objects_of_this_load() -> dict[Any, Any]:
     return {} if table is None else table
 
 
+def is_loading() -> bool:
+    """Whether Keras is making objects from their configs."""
+    return global_state.get_global_attribute("safe_mode_saving") is not None
+
+
+def is_saving() -> bool:
+    """Whether Keras is collecting configs for a `.keras` file."""
+    table = global_state.get_global_attribute("shared_objects/id_to_config_map")
+    return table is not None and not is_loading()
+
+
+def layers_within(operation: Any) -> list[Any]:
+    """The layers that a layer or model holds, at any depth, each once."""
+    is_layer = isinstance(operation, keras.layers.Layer)
+    return list(operation._flatten_layers(include_self=False)) if is_layer else []
+
+
 def mask_of(tensor: Any) -> Any:
     return getattr(tensor, "_keras_mask", None)
 
@@ -63,7 +81,7 @@ def set_mask(tensor: Any, mask: Any) -> None:
 
 
 class Call(NamedTuple):
-    """One call of a layer or an op on the symbolic tensors of a functional model."""
+    """One call of a layer or an op on symbolic tensors."""
 
     operation: Any
     args: tuple[Any, ...]
