@@ -65,6 +65,44 @@ class Leaky(layers.Layer):
         return 2 * h, [h]
 
 
+class Block(layers.Layer):
+    """Layers that read other steps, and raw TensorFlow between them."""
+
+    def __init__(self):
+        super().__init__()
+        self.convolve, self.drop = layers.Conv1D(4, 2, padding="causal"), layers.Dropout(0.5)
+        self.recur = layers.GRU(4, **SEQUENCES)
+
+    def build(self, shape):
+        self.convolve.build(shape)
+        self.recur.build(shape)
+
+    def compute_output_shape(self, shape):
+        return shape
+
+    def call(self, x, mask=None):
+        return x + self.recur(self.recur(tf.tanh(self.drop(self.convolve(x))), mask=mask))
+
+
+class Residual(keras.Sequential):
+    def call(self, inputs, training=None, mask=None):
+        return inputs + super().call(inputs)
+
+
+class Centred(layers.Layer):
+    def build(self, shape):
+        self.mean = self.add_weight((), "zeros", trainable=False)
+
+    def call(self, x):
+        self.mean.assign(ops.mean(x))
+        return x - self.mean
+
+
+class StartsAtOne(layers.GRU):
+    def get_initial_state(self, batch_size):
+        return [ops.ones((batch_size, self.units))]
+
+
 def shared_twice(x):
     dense = layers.Dense(4)
     return {"a": dense(dense(x)), "b": x}
@@ -152,6 +190,19 @@ CASES = {
         lift(tf.nn.leaky_relu)(x, alpha=0.3),
         layers.Lambda(lambda x: tf.square(x) + 1)(x),
     ],
+    "padded, tiled and coded": lambda x: [
+        ops.pad(x, [(0, 0), (0, 0), (1, 2)]),
+        lift(tf.pad)(x, [(0, 0), (0, 0), (2, 0)], constant_values=3.0),
+        lift(tf.tile)(x, (1, 1, 2)),
+        lift(tf.one_hot)(lift(tf.argmin)(x, -1), 3),
+        lift(tf.one_hot)(ops.cast(x, "int32"), 3, 5.0, -1.0, axis=2),
+    ],
+    "narrow integers": lambda x: ops.cast(ops.cast(300 * x, "int32"), "uint8"),
+    "the same at every step": lambda x: ops.ones_like(x),
+    "dropout after the last step": lambda x: layers.Dropout(0.5)(layers.GRU(2)(x)),
+    "a block": lambda x: Block()(x),
+    "a model with a call of its own": lambda x: Residual([layers.GRU(4, **SEQUENCES)])(x),
+    "our own layer, both ways": lambda x: layers.Bidirectional(us.keras.Layer(us.layers.GRU(2)))(x),
     "our own layer": lambda x: us.keras.Layer(us.layers.GRU(2), False, go_backwards=True)(x),
 }
 
@@ -181,6 +232,54 @@ def test_initial_states_are_per_sequence_inputs():
     close(us.unroll(us.keras.from_keras(model))(X, Z), model([X, Z]))
 
 
+def test_a_subclassed_model_streams_and_is_left_as_it_was():
+    class Tagger(keras.Model):
+        def __init__(self):
+            super().__init__()
+            self.embed, self.block = layers.Embedding(7, 4, mask_zero=True), Block()
+
+        def call(self, tokens):
+            return self.block(self.embed(tokens))
+
+    model = Tagger()
+    model(TOKENS)
+    stream = us.unroll1(us.keras.from_keras(shaken(model)))
+    assert "call" not in vars(model.block.recur)
+    close(np.stack([stream(column) for column in TOKENS.T], 1), model(TOKENS))
+
+
+def test_layers_that_name_the_fixed_length():
+    def function(x):
+        summary = layers.RepeatVector(5)(layers.GRU(2)(x))
+        return summary, layers.GRU(2, **SEQUENCES)(summary), layers.Reshape((5, 2, -1))(x)
+
+    model = model_of(function, (5, 4))
+    close(us.unroll(us.keras.from_keras(model))(X), model(X))
+
+
+def test_an_input_of_two_axes_is_a_sequence_if_it_must_be():
+    def function(series, speaker):
+        state = layers.Flatten()(layers.Embedding(7, 2)(speaker))
+        return layers.GRU(2, **SEQUENCES)(layers.Reshape((5, 1))(series), initial_state=state)
+
+    model, xs = model_of(function, (5,), (1,)), [X[..., 0], TOKENS[:, :1]]
+    close(us.unroll(us.keras.from_keras(model))(*xs), model(xs))
+
+
+@pytest.mark.filterwarnings("ignore:.*HDF5")
+def test_an_old_file_with_masks_around_time_distributed(tmp_path):
+    old = pytest.importorskip("tf_keras")
+    each = old.layers.TimeDistributed
+    links = [old.Input((None, 4)), each(old.layers.Masking()), each(old.layers.Dense(3))]
+    model = shaken(old.Sequential([*links, old.layers.GRU(2, **SEQUENCES)]))
+    model.save(tmp_path / "old.h5")
+    net, padded = (
+        us.keras.from_keras(load_legacy_model(tmp_path / "old.h5")),
+        X * (TOKENS > 0)[..., None],
+    )
+    close(us.unroll(net)(padded), model(padded))
+
+
 def test_a_layer_alone():
     lstm, dense, add = layers.LSTM(2, **SEQUENCES), layers.Dense(3), layers.Add()
     expected = lstm(X), lstm(X, initial_state=[Z, -Z]), dense(Z), add([X, X])
@@ -196,6 +295,8 @@ def test_a_layer_alone():
         lambda x: layers.GRU(2, **SEQUENCES)(layers.Dense(3)(x)),
         lambda x: layers.GRU(2)(layers.Bidirectional(layers.LSTM(2, **SEQUENCES))(x)),
         lambda x: layers.GlobalAveragePooling1D()(layers.Add()([x, layers.Dense(4)(x)])),
+        lambda x: layers.GRU(2)(x, initial_state=layers.GRU(2)(x)),
+        lambda x: layers.Bidirectional(layers.GRU(2))(x, initial_state=[layers.GRU(2)(x)] * 2),
     ],
 )
 def test_mask_zero(rest):
@@ -226,6 +327,7 @@ def test_the_net_has_the_gradients_of_keras_and_weights_of_its_own():
     [
         layers.Dropout(0.5),
         layers.SpatialDropout1D(0.5),
+        Block(),
         layers.GRU(4, dropout=0.5, **SEQUENCES),
         layers.LSTM(4, recurrent_dropout=0.5, **SEQUENCES),
     ],
@@ -247,6 +349,9 @@ def test_dropout_acts_in_training(layer):
         (lambda x: layers.BatchNormalization(name="it")(x, training=True), "training=True"),
         (lambda x: layers.LayerNormalization(axis=[1, 2], name="it")(x), ""),
         (lambda x: layers.Softmax(axis=1, name="it")(x), ""),
+        (lambda x: layers.ZeroPadding1D(name="it")(x), "time axis"),
+        (lambda x: Centred(name="it")(x), "changes a variable"),
+        (lambda x: StartsAtOne(2, name="it")(x), ""),
         (lambda x: layers.Flatten(name="it")(x), ""),
         (lambda x: layers.Permute((2, 1), name="it")(x), "time axis"),
         (lambda x: layers.Concatenate(1, name="it")([x, x]), "time axis"),
@@ -271,6 +376,14 @@ def test_bad_arguments():
         us.keras.from_keras(us.layers.GRU(2))
     with pytest.raises(us.ArgumentError, match="not built"):
         us.keras.from_keras(layers.GRU(2))
+
+    class ByName(layers.Layer):
+        def call(self, inputs):
+            return inputs["x"]
+
+    (layer := ByName())({"x": X})
+    with pytest.raises(us.ArgumentError, match="takes a dict"):
+        us.keras.from_keras(layer)
 
 
 def test_rnnoise_streams_a_frame_at_a_time(shared_data, tmp_path):

@@ -1,7 +1,7 @@
 """The net that a file turns into."""
 
 import inspect
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from typing import Any
 
 import unspool_ir as ir
@@ -39,6 +39,16 @@ def input_specs(traced: Traced) -> tuple[Spec, ...]:
     return tuple(traced.graph[at].spec for at in traced.graph.inputs)
 
 
+def bound_arguments(
+    signature: inspect.Signature, xs: Sequence[Any], named: Mapping[str, Any]
+) -> inspect.BoundArguments:
+    """The arguments of a `forward` whose signature Python does not check by itself."""
+    try:
+        return signature.bind(*xs, **named)
+    except TypeError as error:
+        raise ir.KindError(f"the net takes {signature}, but: {error}") from None
+
+
 class _Replay:
     """A `forward` that copies the saved equations which fit its arguments."""
 
@@ -47,10 +57,7 @@ class _Replay:
         self._traces = tuple(traces)
 
     def __call__(self, /, *xs: Any, **named: Any) -> Any:
-        try:
-            bound = self.__signature__.bind(*xs, **named)
-        except TypeError as error:
-            raise ir.KindError(f"the net takes {self.__signature__}, but: {error}") from None
+        bound = bound_arguments(self.__signature__, xs, named)
         if bound.kwargs:
             raise ir.KindError(f"pass {', '.join(bound.kwargs)} and all before it by position")
         parts = [flatten(x) for x in bound.args]

@@ -1,30 +1,38 @@
 """`from_keras`: a Keras layer or model as a net."""
 
 import inspect
+import itertools
 import keyword
 import re
 import warnings
+from collections.abc import Iterator
 from typing import Any, NamedTuple
 
 import keras
 
 import unspool_ir as us
+from unspool._archive.loaded import bound_arguments
 from unspool.keras._private import ParamVariable, calls_of
 from unspool.keras._values import ROWS, STEPS, Value, kind_of_dtype
 from unspool.keras._walk import Walker, is_functional
 from unspool_ir.compiler import Interface, Options, Spec, flatten, trace, unique
 
 _DTYPES = {"float": "float32", "int": "int64", "bool": "bool"}
+_MOST_READINGS = 16
 
 
 class _Input(NamedTuple):
-    """One argument of the net. `features` is None if Keras does not know them yet."""
+    """One argument of the net. `shape` is its tensor's, or None if Keras does not know it yet."""
 
     name: str
     leading: int
-    features: tuple[int | None, ...] | None
+    shape: tuple[int | None, ...] | None
     dtype: str = "float32"
     is_optional: bool = False
+
+    @property
+    def features(self) -> tuple[int | None, ...] | None:
+        return None if self.shape is None else self.shape[self.leading :]
 
 
 def from_keras(layer_or_model: Any) -> us.Net:
@@ -49,12 +57,7 @@ def from_keras(layer_or_model: Any) -> us.Net:
         raise us.ArgumentError(
             f"{source.name!r} is not built. Call it on a keras.Input first, so that it has weights"
         )
-    inputs = _inputs(source)
-    net = _Converted(source, inputs)
-    required = [x for x in inputs if not x.is_optional]
-    if all(x.features is not None for x in required):  # So that a refusal comes now.
-        _, arguments, rates = Interface(net).bind([object() for _ in required], {})
-        trace(net, arguments, tuple(_spec(x, rate) for x, rate in zip(required, rates)))
+    net = _first_that_converts(source)
     if net.forward.is_reversed:
         warnings.warn(
             f"{source.name!r} gives its steps from last to first, but a net's outputs are aligned "
@@ -62,6 +65,41 @@ def from_keras(layer_or_model: Any) -> us.Net:
             stacklevel=2,
         )
     return net
+
+
+def _first_that_converts(source: Any) -> "_Converted":
+    refusals = []
+    for inputs in itertools.islice(_readings(_inputs(source)), _MOST_READINGS):
+        net = _Converted(source, inputs)
+        required = [x for x in inputs if not x.is_optional]
+        try:
+            if all(x.features is not None for x in required):  # So that a refusal comes now.
+                _, arguments, rates = Interface(net).bind([object() for _ in required], {})
+                trace(net, arguments, tuple(_spec(x, rate) for x, rate in zip(required, rates)))
+        except us.ArgumentError as refusal:
+            refusals.append(refusal)
+        else:
+            return net
+    raise refusals[0]
+
+
+def _readings(inputs: list[_Input]) -> Iterator[list[_Input]]:
+    """Which inputs are sequences, likeliest first. One of shape `(batch, n)` may be or not."""
+    yield inputs
+    sizes = {x: x.shape[1] for x in inputs if x.shape and len(x.shape) == 2}
+    # Several tokens stay a sequence: as features they would hide a layer that reads across steps.
+    unclear = [x for x, size in sizes.items() if x.leading == ROWS or size == 1]
+    for count in range(len(unclear)):
+        for flipped in itertools.combinations(unclear, count + 1):
+            reading = [
+                x._replace(leading=ROWS + STEPS - x.leading) if x in flipped else x for x in inputs
+            ]
+            if len(_lengths(reading) - {None}) <= 1:
+                yield reading
+
+
+def _lengths(inputs: list[_Input]) -> set[int | None]:
+    return {x.shape[1] if x.shape else None for x in inputs if x.leading == STEPS}
 
 
 def _spec(x: _Input, rate: Any) -> Spec:
@@ -89,7 +127,9 @@ class _Converted(us.Net):
                 value = variable.numpy().astype(dtype)
                 self._weights[name] = us.Param(value, variable.trainable, dtype, name)
         floats = (v for v in source.weights if kind_of_dtype(v.dtype) == "float")
-        walker = Walker({id(v.handle): p for v, p in zip(floats, self._weights.values())})
+        weights = {id(v.handle): p for v, p in zip(floats, self._weights.values())}
+        lengths = _lengths(inputs)
+        walker = Walker(weights, lengths.pop() if len(lengths) == 1 else None)
         self.forward = _Forward(source, inputs, walker)
         if any(x.leading == STEPS for x in inputs):
             self.per_sequence = tuple(x.name for x in inputs if x.leading == ROWS)
@@ -110,10 +150,7 @@ class _Forward:
         )
 
     def __call__(self, *xs: Any, **named: Any) -> Any:
-        try:
-            given = self.__signature__.bind(*xs, **named).arguments
-        except TypeError as error:
-            raise us.KindError(f"the net takes {self.__signature__}, but: {error}") from None
+        given = bound_arguments(self.__signature__, xs, named).arguments
         values: list[Value] = []
         states: list[Value] = []
         for x in self._inputs:
@@ -151,7 +188,7 @@ def _inputs(source: Any) -> list[_Input]:
             leading = STEPS if is_timed and len(shape) > 1 else ROWS
             name = re.sub(r"\W", "_", tensor.name) if len(tensors) > 1 else "x"
             name = name if name.isidentifier() and not keyword.iskeyword(name) else f"x_{name}"
-            inputs.append(_Input(unique(name, taken), leading, shape[leading:], tensor.dtype))
+            inputs.append(_Input(unique(name, taken), leading, shape, tensor.dtype))
     count = range(_state_count(source))
     return inputs + [_Input(f"state_{at}", ROWS, None, source.variable_dtype, True) for at in count]
 
@@ -162,6 +199,11 @@ def _built_for(layer: Any) -> list[Any] | None:
     shapes = config.get("input_shape") or next(iter(config.get("shapes_dict", {}).values()), None)
     if not shapes:
         return [keras.KerasTensor((None, None))] if _is_embedded(layer, 0) else None
+    if isinstance(shapes, dict):
+        raise us.ArgumentError(
+            f"{layer.name!r} takes a dict, whose inputs it does not tell. Convert "
+            "keras.Model(inputs, it(inputs)), with a keras.Input for each"
+        )
     shapes = shapes if isinstance(shapes[0], list | tuple) else [shapes]
     dtype = layer.variable_dtype
     return [keras.KerasTensor(shape, dtype, name=f"x{at}") for at, shape in enumerate(shapes)]

@@ -41,6 +41,7 @@ _FORMULAS: dict[str, Callable[..., us.Signal]] = {
     "FloorMod": us.mod,
     "Greater": us.greater,
     "GreaterEqual": us.greater_equal,
+    "Inv": lambda x: 1 / x,
     "IsFinite": us.isfinite,
     "IsInf": lambda x: ~(us.isfinite(x) | us.isnan(x)),
     "IsNan": us.isnan,
@@ -89,8 +90,11 @@ _FORMULAS: dict[str, Callable[..., us.Signal]] = {
 }
 # These have no equation of their own, so they stay TensorFlow ops.
 _RAW = frozenset(
-    {"BesselI0", "BesselI0e", "BesselI1", "BesselI1e", "Digamma", "Div", "Erfinv", "Igamma"}
-    | {"Igammac", "Mod", "Ndtri", "Polygamma", "TruncateDiv", "TruncateMod", "Zeta"}
+    {f"Bessel{kind}{order}" for kind in "IJKY" for order in ("0", "1")}
+    | {f"Bessel{kind}{order}e" for kind in "IK" for order in ("0", "1")}
+    | {"Betainc", "Dawsn", "Digamma", "Erfinv", "Expint", "FresnelCos", "FresnelSin", "Igamma"}
+    | {"Igammac", "Ndtri", "Polygamma", "Spence", "Zeta"}
+    | {"BitwiseAnd", "BitwiseOr", "BitwiseXor", "Div", "Mod", "TruncateDiv", "TruncateMod"}
 )
 
 

@@ -39,11 +39,6 @@ def recurrent(
     layer: Any, weights: Weights, sequences: Any, initial_state: Any = None, mask: Any = None
 ) -> Any:
     x = sequence(sequences)
-    if initial_state is not None and mask is None and x.mask is not None:
-        raise Refusal(
-            "it gets both an implicit mask and initial_state, which Keras versions treat "
-            "differently. Pass it the mask with mask="
-        )
     mask = x.mask if mask is None else mask
     backward = same_direction([x] if mask is None else [x, mask]) != layer.go_backwards
     is_stack = type(layer.cell) is keras.layers.StackedRNNCells

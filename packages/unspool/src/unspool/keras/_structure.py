@@ -119,9 +119,7 @@ def _expand(op: Any, inputs: Inputs) -> Value:
 
 def _transpose(op: Any, inputs: Inputs) -> Value:
     x, order = inputs.value(op.inputs[0]), inputs.number(op.inputs[1])
-    for axis in range(x.leading):
-        if order[axis] != axis:
-            refuse_axis(axis)
+    x.keep_leading(order != np.arange(x.rank))
     return x.holding(us.transpose(x.signal, [x.axis(axis) for axis in order[x.leading :]]))
 
 
@@ -187,6 +185,35 @@ def _reverse(op: Any, inputs: Inputs) -> Value:
     return x
 
 
+def _tile(op: Any, inputs: Inputs) -> Value:
+    x, counts = inputs.value(op.inputs[0]), inputs.number(op.inputs[1]).tolist()
+    x.keep_leading([count != 1 for count in counts])
+    return x.holding(us.tile(x.signal, counts[x.leading :]))
+
+
+def _pad(op: Any, inputs: Inputs) -> Value:
+    x, widths = inputs.value(op.inputs[0]), inputs.number(op.inputs[1])
+    x.keep_leading(widths.any(1))
+    y = us.pad(x.signal, widths[x.leading :])
+    if op.type == "PadV2":
+        is_inside = np.pad(np.ones(x.signal.shape, bool), widths[x.leading :])
+        y = us.where(is_inside, y, inputs.value(op.inputs[2]).signal)
+    return x.holding(y)
+
+
+def _position(op: Any, inputs: Inputs) -> Value:
+    x, find = inputs.value(op.inputs[0]), us.argmax if op.type == "ArgMax" else us.argmin
+    return x.holding(find(x.signal, x.axis(inputs.number(op.inputs[1]))))
+
+
+def _one_hot(op: Any, inputs: Inputs) -> Value:
+    index, _, on, off = map(inputs.value, op.inputs)
+    axis = index.axis(op.get_attr("axis"), 1)
+    classes = np.arange(inputs.number(op.inputs[1])).reshape(-1, *[1] * (index.signal.ndim - axis))
+    is_hot = us.expand_dims(index.signal, axis) == classes
+    return index.holding(us.where(is_hot, on.signal, off.signal))
+
+
 def _gather(op: Any, inputs: Inputs) -> Value:
     table, index = map(inputs.value, op.inputs[:2])
     axis = table.axis(inputs.number(op.inputs[2]) if op.type == "GatherV2" else 0)
@@ -217,11 +244,15 @@ RULES: dict[str, Rule] = {
     **dict.fromkeys(("Split", "SplitV", "Unpack"), _split),
     **dict.fromkeys(("GatherV2", "ResourceGather"), _gather),
     **dict.fromkeys(("Conv2D", "MaxPool", "AvgPool"), _image),
+    **dict.fromkeys(("Pad", "PadV2"), _pad),
+    **dict.fromkeys(("ArgMax", "ArgMin"), _position),
     "BroadcastTo": _broadcast,
     "ConcatV2": _concatenate,
     "ExpandDims": _expand,
+    "OneHot": _one_hot,
     "Pack": _stack,
     "ReverseV2": _reverse,
     "StridedSlice": _slice,
+    "Tile": _tile,
     "Transpose": _transpose,
 }

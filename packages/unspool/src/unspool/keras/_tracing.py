@@ -3,7 +3,7 @@
 So every activation, cell and op means just what the installed Keras computes for it.
 """
 
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import replace
 from typing import Any
 
@@ -12,8 +12,9 @@ import numpy as np
 import tensorflow as tf
 
 import unspool_ir as us
+from unspool.keras._calls import noting_calls
 from unspool.keras._formulas import formula_of
-from unspool.keras._private import mask_of, set_mask
+from unspool.keras._private import Call, mask_of, set_mask
 from unspool.keras._structure import RULES
 from unspool.keras._values import SHARED, Refusal, Value, aligned, kind_of_dtype
 from unspool_ir.compiler import constant
@@ -29,11 +30,15 @@ def translate(
     args: Any,
     weights: Weights,
     factors: Mapping[int, us.Signal] | None = None,
+    layers: Sequence[Any] = (),
+    run: Callable[..., Any] | None = None,
 ) -> Any:
     """`function(*args)`, with a `Value` in place of each tensor, masks included.
 
     Args:
         factors: What to use in place of a signal, by its `id`, where it meets a matrix.
+        layers: Layers that `function` may call, and whose ops are not to be read.
+        run: What converts a call of one of `layers`, given the layer and its arguments.
     """
     leaves = keras.tree.flatten(args)
     fed = [v for x in leaves if isinstance(x, Value) for v in (x, x.mask) if v is not None]
@@ -54,19 +59,31 @@ def translate(
 
     specs = [tf.TensorSpec([*[None] * v.leading, *v.signal.shape], v.dtype) for v in fed]
     try:
-        graph = tf.function(traced, autograph=False).get_concrete_function(*specs).graph
+        with noting_calls(layers) as calls:
+            graph = tf.function(traced, autograph=False).get_concrete_function(*specs).graph
     except (TypeError, ValueError, NotImplementedError) as error:
         found = ", ".join(str(spec.shape) for spec in specs)
         raise Refusal(
             f"Keras cannot call it on {found}. It needs a fixed length, or other features"
         ) from error
     reader = _Reader(graph, fed, weights, factors or {})
+    if run is not None:
+        reader.delegate(calls, run)
 
     def value_for(tensor: Any) -> Value:
         mask = mask_of(tensor)
         return replace(reader.value(tensor), mask=None if mask is None else reader.value(mask))
 
     return keras.tree.map_structure(value_for, results[-1])
+
+
+def _typed(value: Value, dtype: Any) -> Value:
+    """`value` as a tensor of `dtype` holds it. Equations have no narrow integers to wrap around."""
+    if dtype == tf.resource:
+        return value
+    if dtype.is_integer and dtype.size < 4:
+        value = value.holding((value.signal - dtype.min) % 256**dtype.size + dtype.min)
+    return replace(value, dtype=dtype)
 
 
 class _Reader:
@@ -78,6 +95,14 @@ class _Reader:
         self._values = {x.name: v.holding(v.signal) for x, v in zip(graph.inputs, fed)}
         self._captured = {inner.name: outer for outer, inner in graph.captures}
         self._weights, self._factors = weights, factors
+        self._graph = graph
+        self._delegated: dict[str, tuple[Call, Callable[..., Any]]] = {}
+
+    def delegate(self, calls: Sequence[Call], run: Callable[..., Any]) -> None:
+        """Leaves the outputs of these calls to `run`."""
+        self._delegated = {
+            y.name: (call, run) for call in calls for y in call.outputs if y.graph is self._graph
+        }
 
     def factor(self, x: us.Signal) -> us.Signal:
         return self._factors.get(id(x), x)
@@ -89,14 +114,23 @@ class _Reader:
         return np.asarray(known)
 
     def value(self, tensor: Any) -> Value:
+        if tensor.name not in self._values and tensor.name in self._delegated:
+            self._follow(*self._delegated[tensor.name])
         if tensor.name not in self._values:
             made = self._made(tensor)
             if isinstance(made, list):
                 self._values |= {y.name: value for y, value in zip(tensor.op.outputs, made)}
             else:
-                is_typed = tensor.dtype != tf.resource
-                self._values[tensor.name] = replace(made, dtype=tensor.dtype) if is_typed else made
+                self._values[tensor.name] = _typed(made, tensor.dtype)
         return self._values[tensor.name]
+
+    def _follow(self, call: Call, run: Callable[..., Any]) -> None:
+        args, kwargs = keras.tree.map_structure(
+            lambda x: self.value(x) if tf.is_symbolic_tensor(x) else x, (call.args, call.kwargs)
+        )
+        results = keras.tree.flatten(run(call.operation, *args, **kwargs))
+        for y, value in zip(call.outputs, results, strict=True):
+            self._values[y.name] = value.holding(value.signal)  # Keras's own ops give the mask.
 
     def _made(self, tensor: Any) -> Value | list[Value]:
         op = tensor.op
@@ -104,6 +138,8 @@ class _Reader:
             param = self._weights.get(id(self._captured.get(tensor.name)))
             if param is None:
                 raise Refusal("it reads a variable that is not a float weight of the model")
+            if any(user.type.startswith("Assign") for user in tensor.consumers()):
+                raise Refusal("it changes a variable that it reads")
             return Value(us.asarray(param), SHARED, tensor.dtype)
         kind = kind_of_dtype(tensor.dtype)
         if op.type == "Const" or tensor.name in self._captured:

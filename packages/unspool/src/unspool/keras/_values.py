@@ -48,6 +48,12 @@ class Value:
             refuse_axis(position)
         return position - self.leading
 
+    def keep_leading(self, is_changed: Sequence[bool]) -> None:
+        """Refuses an op that changes the batch or the time axis, given which axes it changes."""
+        for axis in range(self.leading):
+            if is_changed[axis]:
+                refuse_axis(axis)
+
 
 def refuse_axis(axis: int) -> NoReturn:
     if axis == 0:

@@ -1,5 +1,6 @@
 """Follows a Keras model's calls, and writes the equations of each."""
 
+from collections.abc import Sequence
 from dataclasses import replace
 from typing import Any
 
@@ -10,12 +11,23 @@ import unspool_ir as us
 from unspool.keras import _recurrent
 from unspool.keras._ends import WithEnds
 from unspool.keras._layer import Layer
-from unspool.keras._private import calls_of
+from unspool.keras._private import calls_of, layers_within
 from unspool.keras._tracing import Weights, translate
 from unspool.keras._values import ROWS, STEPS, Refusal, Value, kind_of_dtype, same_direction
-from unspool_ir.compiler import Rate, current_builder, index_of, rate_of
+from unspool_ir.compiler import Rate, current_builder, index_of, rate_of, spread
 
 _RECURRENT = (layers.LSTM, layers.GRU, layers.SimpleRNN, layers.RNN)
+_DROPOUTS = (layers.Dropout, layers.SpatialDropout1D)
+# These have equations of their own. Every other layer is read from its TensorFlow ops.
+_KNOWN = (
+    *_RECURRENT,
+    *_DROPOUTS,
+    layers.Bidirectional,
+    layers.Conv1D,
+    layers.TimeDistributed,
+    Layer,
+)
+_COMPUTING = ("call", "get_initial_state", "inner_loop")
 
 
 def is_functional(operation: Any) -> bool:
@@ -24,17 +36,43 @@ def is_functional(operation: Any) -> bool:
 
 def _is(operation: Any, *classes: Any) -> bool:
     """Whether it is one of these layers, or a subclass that computes the same."""
-    return any(isinstance(operation, c) and type(operation).call is c.call for c in classes)
+    return any(
+        isinstance(operation, c)
+        and all(getattr(type(operation), name, 0) is getattr(c, name, 0) for name in _COMPUTING)
+        for c in classes
+    )
+
+
+def _is_graph(operation: Any) -> bool:
+    """Whether it is a model that does no more than call its layers."""
+    is_inherited = type(operation).call.__module__.startswith("keras.")
+    return is_inherited and (isinstance(operation, keras.Sequential) or is_functional(operation))
+
+
+def _is_old_time_distributed(operation: Any) -> bool:
+    """Whether it is what `load_legacy_model` makes where Keras 3's own layer would differ."""
+    is_loaders = type(operation).__module__.startswith("unspool_oplayer.")
+    return is_loaders and isinstance(operation, layers.TimeDistributed)
+
+
+def _is_known(layer: Any) -> bool:
+    return _is(layer, *_KNOWN) or _is_old_time_distributed(layer)
 
 
 class Walker:
-    def __init__(self, weights: Weights) -> None:
-        self._weights = weights
+    """Converts the calls of one model.
+
+    Args:
+        length: The number of steps, if the model's inputs fix it.
+    """
+
+    def __init__(self, weights: Weights, length: int | None) -> None:
+        self._weights, self._length = weights, length
 
     def run(self, operation: Any, *args: Any, **kwargs: Any) -> Any:
         """What a layer, a model or an op of Keras gives for these `Value`s."""
         try:
-            results = self._results(operation, args, kwargs)
+            results = keras.tree.map_structure(_spread, self._results(operation, args, kwargs))
         except (Refusal, us.ShapeError, us.KindError) as error:
             raise us.ArgumentError(
                 f"cannot convert {operation.name!r} ({type(operation).__name__}): {error.reason}"
@@ -45,25 +83,49 @@ class Walker:
         return results
 
     def _results(self, operation: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
-        if all(mask is None for mask in keras.tree.flatten(kwargs.get("mask"))):
-            kwargs.pop("mask", None)
+        for name in ("mask", "sequences_mask", "initial_state"):
+            if all(x is None for x in keras.tree.flatten(kwargs.get(name))):
+                kwargs.pop(name, None)
         if kwargs.pop("training", False):
             raise Refusal("it is called with training=True, whereas a net is told on each call")
-        if isinstance(operation, keras.Sequential) or is_functional(operation):
+        if _is_graph(operation):
             return self._model(operation, *args, **kwargs)
+        if _is(operation, *_RECURRENT, layers.Bidirectional) and _is_mask_in_doubt(args, kwargs):
+            return self._traced(operation, args, kwargs, [operation])
         if _is(operation, *_RECURRENT):
             return _recurrent.recurrent(operation, self._weights, *args, **kwargs)
         if _is(operation, layers.Bidirectional):
             return _recurrent.bidirectional(operation, self.run, *args, **kwargs)
         if _is(operation, layers.Conv1D) and args[0].leading == STEPS:
             return _recurrent.convolution(operation, self._weights, *args, **kwargs)
+        if _is_old_time_distributed(operation):
+            return self._each_old_step(operation, *args, **kwargs)
         if _is(operation, layers.TimeDistributed):
             return self._each_step(operation, *args, **kwargs)
-        if _is(operation, layers.Dropout, layers.SpatialDropout1D):
+        if _is(operation, *_DROPOUTS):
             return _dropout(operation, *args)
         if _is(operation, Layer):
             return _own_layer(operation, *args, **kwargs)
-        return translate(lambda a, k: operation(*a, **k), (args, kwargs), self._weights)
+        if (y := self._at_fixed_length(operation, args)) is not None:
+            return y
+        known = [layer for layer in layers_within(operation) if _is_known(layer)]
+        return self._traced(operation, args, kwargs, known)
+
+    def _traced(self, operation: Any, args: Any, kwargs: Any, known: list[Any]) -> Any:
+        def call(args: Any, kwargs: Any) -> Any:
+            return operation(*args, **kwargs)
+
+        return translate(call, (args, kwargs), self._weights, layers=known, run=self.run)
+
+    def _at_fixed_length(self, layer: Any, args: Sequence[Value]) -> Value | None:
+        """What a layer gives that names the model's length only to keep or make its time axis."""
+        if _is(layer, layers.RepeatVector) and args[0].leading == ROWS and layer.n == self._length:
+            return Value(args[0].signal, STEPS, args[0].dtype)
+        if _is(layer, layers.Reshape) and args[0].leading == STEPS and self._length:
+            steps, *features = layer.target_shape or [None]
+            if steps == self._length:
+                return args[0].holding(us.reshape(args[0].signal, features))
+        return None
 
     def _model(self, model: Any, inputs: Any, mask: Any = None) -> Any:
         leaves = keras.tree.flatten(inputs)
@@ -90,9 +152,37 @@ class Walker:
 
     def _each_step(self, layer: Any, inputs: Any, mask: Value | None = None) -> Value:
         x = _recurrent.sequence(inputs)
-        y = self.run(layer.layer, Value(x.signal, ROWS, x.dtype))
+        y = Walker(self._weights, None).run(layer.layer, Value(x.signal, ROWS, x.dtype))
         passed_on = (mask or x.mask) if layer.supports_masking else None
         return Value(y.signal, STEPS, y.dtype, x.backward, passed_on)
+
+    def _each_old_step(self, layer: Any, inputs: Any, mask: Any = None) -> Any:
+        """As in Keras 2, the inner layer may take several inputs, and take and make masks."""
+        xs = [_recurrent.sequence(x) for x in keras.tree.flatten(inputs)]
+        backward, mask = same_direction(xs), keras.tree.flatten(mask)[0] or xs[0].mask
+        within = replace(mask, leading=ROWS) if mask and mask.signal.ndim else None
+        steps = [Value(x.signal, ROWS, x.dtype, mask=None if xs[1:] else within) for x in xs]
+
+        def unfolded(y: Value) -> Value:
+            passed_on = y.mask and Value(y.mask.signal, STEPS, "bool", backward)
+            passed_on = passed_on or (mask and mask.holding(us.any(mask.signal)))
+            return Value(y.signal, STEPS, y.dtype, backward, passed_on)
+
+        inner = keras.tree.pack_sequence_as(inputs, steps)
+        results = Walker(self._weights, None).run(layer.layer, inner)
+        return keras.tree.map_structure(unfolded, results)
+
+
+def _spread(x: Value) -> Value:
+    """A tensor with a time axis has a value at each step, even if they are all equal."""
+    return replace(x, signal=spread(x.signal, Rate.STEP)) if x.leading == STEPS else x
+
+
+def _is_mask_in_doubt(args: tuple[Any, ...], kwargs: dict[str, Any]) -> bool:
+    """Versions of Keras differ in whether a layer with initial states gets its input's mask."""
+    leaves = keras.tree.flatten((args, kwargs))
+    values = [x for x in leaves if isinstance(x, Value)]
+    return "mask" not in kwargs and len(values) > 1 and values[0].mask is not None
 
 
 def _typed(x: Value, dtype: str) -> Value:
@@ -103,7 +193,7 @@ def _dropout(layer: Any, x: Value) -> Value:
     sizes = tuple(layer.noise_shape or [None] * x.rank)
     sizes = (1,) * (x.rank - len(sizes)) + sizes
     shape = [size or own for size, own in zip(sizes[x.leading :], x.signal.shape)]
-    is_once = x.leading == STEPS and sizes[1] == 1
+    is_once = rate_of(x.signal) < Rate.STEP or (x.leading == STEPS and sizes[1] == 1)
     if tuple(shape) == x.signal.shape:
         return replace(x, signal=us.dropout(x.signal, layer.rate, per_sequence=is_once))
     return replace(
@@ -111,10 +201,10 @@ def _dropout(layer: Any, x: Value) -> Value:
     )
 
 
-def _own_layer(layer: Layer, sequences: Any, initial_state: Any = None, mask: Any = None) -> Any:
+def _own_layer(layer: Layer, sequences: Any, initial_state: Any = None, **masks: Any) -> Any:
     xs = layer._arguments(sequences, initial_state)
     values = keras.tree.flatten(xs)
-    if mask is not None or any(value.mask for value in values):
+    if masks or any(value.mask for value in values):
         raise Refusal("it gets a Keras mask. Use its .net, and pass mask= to the model")
     _recurrent.sequence(max(values, key=lambda value: value.leading))
     backward = same_direction(values) != layer.go_backwards
