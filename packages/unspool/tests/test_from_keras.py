@@ -103,6 +103,10 @@ class StartsAtOne(layers.GRU):
         return [ops.ones((batch_size, self.units))]
 
 
+def folded(x):
+    return tf.reshape(x, (-1, tf.shape(x)[0] * tf.shape(x)[1], 4))
+
+
 def shared_twice(x):
     dense = layers.Dense(4)
     return {"a": dense(dense(x)), "b": x}
@@ -350,6 +354,7 @@ def test_dropout_acts_in_training(layer):
         (lambda x: layers.LayerNormalization(axis=[1, 2], name="it")(x), ""),
         (lambda x: layers.Softmax(axis=1, name="it")(x), ""),
         (lambda x: layers.ZeroPadding1D(name="it")(x), "time axis"),
+        (lambda x: layers.Lambda(folded, (None, 4), name="it")(x), "mixes the rows"),
         (lambda x: Centred(name="it")(x), "changes a variable"),
         (lambda x: StartsAtOne(2, name="it")(x), ""),
         (lambda x: layers.Flatten(name="it")(x), ""),

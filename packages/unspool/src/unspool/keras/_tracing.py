@@ -3,6 +3,7 @@
 So every activation, cell and op means just what the installed Keras computes for it.
 """
 
+import contextlib
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import replace
 from typing import Any
@@ -16,13 +17,14 @@ from unspool.keras._calls import noting_calls
 from unspool.keras._formulas import formula_of
 from unspool.keras._private import Call, mask_of, set_mask
 from unspool.keras._structure import RULES
-from unspool.keras._values import SHARED, Refusal, Value, aligned, kind_of_dtype
+from unspool.keras._values import SHARED, Refusal, Value, aligned, kind_of_dtype, refuse_axis
 from unspool_ir.compiler import constant
 
 Weights = Mapping[int, us.Param]
 """The `Param` for each Keras weight, by the `id` of its variable's handle."""
 
 _COPIES = frozenset({"EnsureShape", "Identity", "IdentityN", "ReadVariableOp", "Snapshot"})
+_TRIAL_SIZES = (2, 3)  # Of the batch and of time.
 
 
 def translate(
@@ -57,12 +59,17 @@ def translate(
         returned = function(*keras.tree.map_structure(tensor_for, args))
         results.append(keras.tree.map_structure(tf.convert_to_tensor, returned))
 
-    specs = [tf.TensorSpec([*[None] * v.leading, *v.signal.shape], v.dtype) for v in fed]
+    def specs(sizes: Sequence[int | None]) -> list[Any]:
+        return [tf.TensorSpec([*sizes[: v.leading], *v.signal.shape], v.dtype) for v in fed]
+
+    def graph_for(sizes: Sequence[int | None]) -> Any:
+        return tf.function(traced, autograph=False).get_concrete_function(*specs(sizes)).graph
+
     try:
         with noting_calls(layers) as calls:
-            graph = tf.function(traced, autograph=False).get_concrete_function(*specs).graph
+            graph = graph_for((None, None))
     except (TypeError, ValueError, NotImplementedError) as error:
-        found = ", ".join(str(spec.shape) for spec in specs)
+        found = ", ".join(str(spec.shape) for spec in specs((None, None)))
         raise Refusal(
             f"Keras cannot call it on {found}. It needs a fixed length, or other features"
         ) from error
@@ -74,7 +81,20 @@ def translate(
         mask = mask_of(tensor)
         return replace(reader.value(tensor), mask=None if mask is None else reader.value(mask))
 
-    return keras.tree.map_structure(value_for, results[-1])
+    values = keras.tree.map_structure(value_for, results[-1])
+    if any(op.type == "Shape" for op in graph.get_operations()):
+        # Open sizes all look alike, so only known ones show a reshape that trades rows for steps.
+        with contextlib.suppress(TypeError, ValueError):  # A stateful layer has its own batch size.
+            graph_for(_TRIAL_SIZES)
+        _check_leading(keras.tree.flatten(values), keras.tree.flatten(results[-1]))
+    return values
+
+
+def _check_leading(values: Sequence[Value], trials: Sequence[Any]) -> None:
+    for value, tensor in zip(values, trials):
+        for axis in range(value.leading if tensor.shape.rank else 0):
+            if tensor.shape[axis] not in (None, _TRIAL_SIZES[axis]):
+                refuse_axis(axis)
 
 
 def _typed(value: Value, dtype: Any) -> Value:
