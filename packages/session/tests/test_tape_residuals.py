@@ -1,5 +1,7 @@
 """Under a tape, the forward op hands residuals to a backward op that does only what is asked."""
 
+import itertools
+
 import numpy as np
 import pytest
 import tensorflow as tf
@@ -64,10 +66,17 @@ def kernels(model, watches_input):
     return [op for op in ops if op.type == "UnspoolKernel"]
 
 
-@pytest.mark.parametrize("watches_input", [False, True])
-@pytest.mark.parametrize("how", ["eager", "function", "tape outside", "cond", "loop"])
-def test_gradients(how, watches_input):
-    model = us.tf(us.unroll(wide_cell()), "native")
+@pytest.mark.parametrize(
+    ("backend", "how", "watches_input"),
+    [
+        *itertools.product(
+            ["native"], ["eager", "function", "tape outside", "cond", "loop"], [False, True]
+        ),
+        *itertools.product(["xla", "graph"], ["cond", "loop"], [True]),
+    ],
+)
+def test_gradients(backend, how, watches_input):
+    model = us.tf(us.unroll(wide_cell()), backend)
 
     def plain(x):
         return model(x, mask=MASK)

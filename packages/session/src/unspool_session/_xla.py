@@ -26,11 +26,20 @@ def lower_xla(graph: Graph, feed: Feed, weights: Weights) -> Lowered:
     checks = [
         check for node in graph.nodes if (check := _input_check(graph, node, feed)) is not None
     ]
+    arguments = tf.nest.map_structure(
+        _in_this_graph, (passed, [tf.convert_to_tensor(weights[p]) for p in graph.params])
+    )
     with tf.control_dependencies(checks):
-        lowered: Lowered = compiled(
-            passed, [tf.convert_to_tensor(weights[p]) for p in graph.params]
-        )
+        lowered: Lowered = compiled(*arguments)
     return lowered
+
+
+def _in_this_graph(value: Any) -> Any:
+    """The gradient of a `tf.cond` loses a tensor that a call into XLA is the first to capture."""
+    is_foreign = (
+        tf.is_symbolic_tensor(value) and value.graph is not tf.compat.v1.get_default_graph()
+    )
+    return tf.identity(value) if is_foreign else value
 
 
 def _input_check(graph: Graph, node: Node, feed: Feed) -> Tensor:
