@@ -247,3 +247,9 @@ def test_bad_arguments():
         us.keras.Layer(us.layers.GRU(4, 2))(X)
     with pytest.raises(us.FormatError, match="damaged"):
         us.keras.Layer.from_config({**pair()[0].get_config(), "net": "?"})
+
+
+def test_a_wrong_input_is_described_once():
+    with pytest.raises(us.ShapeError) as caught:
+        us.keras.Layer(us.layers.LSTM(5))(np.ones((4, 3), "float32"))
+    assert str(caught.value).count("x is float[] per step") == 1

@@ -145,7 +145,8 @@ def _trace(net: Net, arguments: Tree, specs: tuple[Spec, ...]) -> Traced:
             error.add_note("A loop or assignment in this function hides unspool's t. Rename it.")
         if isinstance(error, ShapeError | RangeError | KindError) and specs:
             seen = ", ".join(f"{path} is {spec}" for path, spec in zip(arguments.paths(), specs))
-            error.reason += f"\n(Without their batch and time axes: {seen}.)"
+            note = f"\n(Without their batch and time axes: {seen}.)"
+            error.reason = error.reason.removesuffix(note) + note  # Once, though traces nest.
         raise
     return Traced(_with_slots(_with_weights_named(graph, net)), arguments, results)
 
