@@ -45,7 +45,9 @@ def test_json_plus_weights(case, old_files, assert_matches):
     assert_matches(model, old_files / f"{case}.npz", tolerance=tolerance, gradients=False)
 
 
-@pytest.mark.parametrize("case", ["dynamic_shapes", "masks", "time_major"])
+@pytest.mark.parametrize(
+    "case", ["dynamic_shapes", "masks", "one_layer_in_training_mode", "time_major"]
+)
 def test_predict_gives_the_same_as_a_call(case, old_files):
     record = np.load(old_files / f"{case}.npz")
     inputs = [record[key] for key in record if key.startswith("input")]

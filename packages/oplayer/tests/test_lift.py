@@ -37,6 +37,8 @@ def test_tensors_and_constants_may_stand_anywhere(tmp_path):
         lift(tf.__operators__.getitem)(x, (..., None, slice(None, None, -2))),
         lift(tf.raw_ops.Mul)(x=tf.constant(2.0), y=x),
         lift(tf.math.top_k)(x, k=np.int32(2)).values,
+        lift(tf.cast)(x > 0, float),
+        lift(tf.sparse.to_dense)(lift(tf.sparse.from_dense)(x)),
     ]
     expected = [
         np.concatenate([-X, np.ones((1, 4, 6)), X]),
@@ -44,6 +46,8 @@ def test_tensors_and_constants_may_stand_anywhere(tmp_path):
         X[..., None, ::-2],
         2 * X,
         np.sort(X)[..., :-3:-1],
+        np.float32(X > 0),
+        X,
     ]
     for y, wanted in zip(reloaded(keras.Model(x, outputs), tmp_path)(X), expected, strict=True):
         assert y.dtype == wanted.dtype

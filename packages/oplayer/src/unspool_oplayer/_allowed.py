@@ -140,6 +140,7 @@ _FUNCTIONS = {
         ifftshift inverse_mdct inverse_stft irfft irfft2d irfft3d linear_to_mel_weight_matrix mdct
         mfccs_from_log_mel_spectrograms overlap_and_add rfft rfft2d rfft3d stft
     """,
+    "sparse.": "from_dense to_dense",
     "strings.": """
         as_string bytes_split join length lower ngrams reduce_join regex_full_match regex_replace
         split strip substr to_hash_bucket to_hash_bucket_fast to_number unicode_decode

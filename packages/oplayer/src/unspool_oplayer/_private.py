@@ -3,11 +3,12 @@
 import contextlib
 import functools
 import importlib
+from collections.abc import Iterator
 from typing import Any
 
 import keras
 import tensorflow as tf
-from keras.src.backend.common import masking
+from keras.src.backend.common import global_state, masking
 from keras.src.saving import serialization_lib
 from tensorflow.python.framework import op_def_library, op_def_registry, tensor_util
 from tensorflow.python.util import tf_export
@@ -97,6 +98,18 @@ def mask_of(tensor: Any) -> Any:
 
 def set_mask(tensor: Any, mask: Any) -> None:
     masking.set_keras_mask(tensor, mask)
+
+
+@contextlib.contextmanager
+def restoring_call_context() -> Iterator[None]:
+    """Within a layer's call: Keras would hand a `training` argument on to all later layers."""
+    state = vars(global_state.get_global_attribute("current_call_ctx"))
+    before = dict(state)
+    try:
+        yield
+    finally:
+        state.clear()
+        state.update(before)
 
 
 class AttentionWithOwnSoftmax(keras.layers.MultiHeadAttention):  # type: ignore[misc]

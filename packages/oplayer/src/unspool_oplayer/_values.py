@@ -72,7 +72,7 @@ def encode(value: Any) -> Any:
             return {"tensor": _encode_array(np.asarray(value))}
         case tf.DType() | np.dtype():
             return {"dtype": tf.as_dtype(value).name}
-        case type() if issubclass(value, np.generic):
+        case type() if issubclass(value, np.generic | int | float | complex):
             return {"dtype": tf.as_dtype(value).name}
     if value is Ellipsis:
         return {"ellipsis": None}

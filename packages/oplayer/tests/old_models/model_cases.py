@@ -20,6 +20,14 @@ def case_masks_kept_and_overridden(feed):
     return [L.GlobalAveragePooling1D()(y) for y in (ignoring, L.Layer()(x), L.Identity()(x))]
 
 
+def case_one_layer_in_training_mode(feed):
+    x, shared = L.Masking()(feed(5, 2, padded=True)), L.BatchNormalization(momentum=1.0)
+    inner = k2.Sequential([L.Dense(2), L.BatchNormalization()])
+    sampled = L.Dropout(0.0)(x, training=True)
+    y = shared(inner(shared(L.Conv1D(2, 1)(sampled), training=True), training=True), training=True)
+    return [L.BatchNormalization()(y), L.GlobalAveragePooling1D()(sampled)]
+
+
 def case_constant_operands(feed):
     x, table = feed(3, 4), tf.constant(feed.rng.normal(size=(4, 4)), tf.float32)
     fixed = tf.stack([table] * 3)

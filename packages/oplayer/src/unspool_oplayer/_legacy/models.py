@@ -9,6 +9,7 @@ import tensorflow as tf
 from unspool_ir import FormatError
 from unspool_oplayer._legacy import calls, layers, outline
 from unspool_oplayer._legacy.context import Context, Part, blaming
+from unspool_oplayer._legacy.stand_ins import InTraining
 from unspool_oplayer._lift import apply_as_layer
 from unspool_oplayer._traced import scope_name
 from unspool_oplayer._values import leaves, map_leaves
@@ -119,6 +120,7 @@ class _Graph:
         self._specs = {layer["name"]: layer for layer in config["layers"]}
         self._names = _Names(self._specs)
         self._parts = dict(made or {})
+        self._wrappers: dict[str, InTraining] = {}
         self._results: dict[tuple[str, int], list[Any]] = {}
         self._nodes = {
             name: [self._node(data) for data in spec["inbound_nodes"]]
@@ -229,7 +231,20 @@ class _Graph:
             return calls.call_function(spec, first, kwargs, self._names.fresh(name), context)
         if name not in self._parts:
             self._parts[name] = build(self._names.renamed(spec, name), context)
-        return calls.call_layer(self._parts[name], first, kwargs, context)
+        part = self._parts[name]
+        if name not in self._wrappers and self._always_in_training(name):
+            layer = part.layer
+            self._wrappers[name] = InTraining(layer, name=layer.name, dtype=layer.dtype_policy)
+        if name in self._wrappers:
+            return self._wrappers[name](leaves(first)[0])
+        return calls.call_layer(part, first, kwargs, context)
+
+    def _always_in_training(self, name: str) -> bool:
+        """Keras cannot reload a layer that is used both inside a wrapper and outside it."""
+        return "shared_object_id" not in self._specs[name] and all(
+            kwargs == {"training": True} and isinstance(calls.unwrap_single(first), _Output)
+            for first, kwargs in self._nodes[name]
+        )
 
 
 def _outputs_in(value: Any) -> list[_Output]:

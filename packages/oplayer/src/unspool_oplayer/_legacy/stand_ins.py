@@ -8,6 +8,7 @@ import tensorflow as tf
 from keras import ops
 
 from unspool_ir import FormatError
+from unspool_oplayer import _private
 
 
 def _swap(x: Any) -> Any:
@@ -57,6 +58,20 @@ class TimeMajor(keras.layers.Wrapper):  # type: ignore[misc]
         """How many outputs, from the first on, have a time axis."""
         unmerged = getattr(self.layer, "merge_mode", "") is None
         return (2 if unmerged else 1) if self.layer.return_sequences else 0
+
+
+class InTraining(keras.layers.Wrapper):  # type: ignore[misc]
+    """Calls a layer with `training=True`, and leaves the mode of the other layers as it is."""
+
+    def call(self, inputs: Any) -> Any:
+        with _private.restoring_call_context():
+            return self.layer(inputs, training=True)
+
+    def compute_output_spec(self, inputs: Any) -> Any:
+        return self.layer.compute_output_spec(inputs)
+
+    def compute_mask(self, inputs: Any, previous_mask: Any) -> None:
+        return None  # The layer has attached its own.
 
 
 class MultiAxisBatchNormalization(keras.layers.BatchNormalization):  # type: ignore[misc]
@@ -171,6 +186,7 @@ WITH_OUTPUT_PADDING = {
 
 for _cls in (
     TimeMajor,
+    InTraining,
     MultiAxisBatchNormalization,
     LocallyConnected,
     *WITH_OUTPUT_PADDING.values(),
