@@ -54,6 +54,9 @@ class _FloatCodes(layers.Layer):  # type: ignore[misc]
         shape = spec.shape
         if isinstance(self, layers.TextVectorization):  # Keras 3 declares an axis too many.
             shape = (shape[0], shape[-1])
+        elif isinstance(self, layers.Discretization):  # Keras 3.8 declares that of the input.
+            adds_axis = self.output_mode == "one_hot" and inputs.shape[-1] != 1
+            shape = (*inputs.shape[: None if adds_axis else -1], len(self.bin_boundaries) + 1)
         return keras.KerasTensor(shape, "float32", sparse=spec.sparse)
 
 
