@@ -180,12 +180,38 @@ def _call_recurrent(layer: Any, first: Any, kwargs: dict[str, Any], context: Con
         given = kwargs["initial_state"]
         listed = given if isinstance(given, list) else [given]
         states = keras.tree.flatten([_as_tensor(state, first) for state in listed])
+    stacks = _stacks_in(layer)
+    reverse = context.release.stacks_states_in_reverse
+    # With stacked cells, Keras 3 has one entry of the states for each cell.
+    sizes = [map_leaves(int, size) for stack in stacks for size in stack.state_size]
+    order = _old_order_of_cells(stacks) if reverse else range(len(sizes))
     if states:
-        cell = getattr(layer, "cell", None)
-        stacked = isinstance(cell, keras.layers.StackedRNNCells)
-        sizes = map_leaves(int, layer.cell.state_size) if stacked else states
-        kwargs["initial_state"] = keras.tree.pack_sequence_as(sizes, states)
+        if stacks:
+            by_cell = keras.tree.pack_sequence_as([sizes[at] for at in order], states)
+            states = [by_cell[at] for at in order]
+        kwargs["initial_state"] = states
         if context.masked and "mask" not in kwargs:
             # Keras 3 passes on the mask of the sequences only when they are the only tensor.
             kwargs["mask"] = MaskOf()(sequences)
-    return layer(sequences, **kwargs)
+    outputs = layer(sequences, **kwargs)
+    if not (reverse and stacks and layer.return_state):
+        return outputs
+    by_cell = outputs[-len(sizes) :]
+    return [*outputs[: -len(sizes)], *(by_cell[at] for at in order)]
+
+
+def _stacks_in(layer: Any) -> list[Any]:
+    """The stacked cells of each direction."""
+    inner = layer.layer if isinstance(layer, TimeMajor) else layer
+    both_ways = isinstance(inner, keras.layers.Bidirectional)
+    sides = (inner.forward_layer, inner.backward_layer) if both_ways else (inner,)
+    cells = [getattr(side, "cell", None) for side in sides]
+    return cells if all(isinstance(cell, keras.layers.StackedRNNCells) for cell in cells) else []
+
+
+def _old_order_of_cells(stacks: list[Any]) -> list[int]:
+    """Each stack from its last cell to its first. Applied twice, this changes nothing."""
+    order: list[int] = []
+    for stack in stacks:
+        order += reversed(range(len(order), len(order) + len(stack.cells)))
+    return order

@@ -10,6 +10,7 @@ import keras
 
 from unspool_ir import Error, FormatError
 from unspool_oplayer._legacy.files import Saved
+from unspool_oplayer._legacy.releases import Release
 
 _MASK_KEYS = ("attention_mask", "mask", "mask_zero", "return_attention_scores")
 
@@ -23,12 +24,14 @@ class Part:
         config: The old config.
         children: Of a model, its parts by their old names, in the old order.
         rearrange: Turns the stored arrays into those that the new layer needs.
+        saved_as_trainable: Whether its weights are in a trainable layer's order even if frozen.
     """
 
     layer: Any
     config: dict[str, Any]
     children: "dict[str, Part] | None" = None
     rearrange: Callable[[list[Any]], list[Any]] = list
+    saved_as_trainable: bool = False
 
 
 @dataclasses.dataclass
@@ -41,6 +44,7 @@ class Context:
         integer_inputs: Whether any input or cast has an integer dtype.
         open_sizes: Whether any input leaves a size open, beyond those of the batch and of time.
         saved: What the file holds.
+        release: What was different in the Keras that wrote it.
         dropped: The training-only objects that were left out.
         shared: The parts that several models use, by the file's id for them.
     """
@@ -50,18 +54,20 @@ class Context:
     integer_inputs: bool
     open_sizes: bool
     saved: Saved
+    release: Release
     dropped: set[str] = dataclasses.field(default_factory=set)
     shared: dict[Any, Part] = dataclasses.field(default_factory=dict)
 
     @classmethod
     def of(cls, saved: Saved, safe_mode: bool) -> Self:
-        configs = list(_dicts_in(saved.config))
+        configs = list(dicts_in(saved.config))
         return cls(
             safe_mode,
             masked=any(map(_makes_masks, configs)),
             integer_inputs=any("int" in str(config.get("dtype")) for config in configs),
             open_sizes=any(None in (c.get("batch_input_shape") or ())[2:] for c in configs),
             saved=saved,
+            release=Release.of(saved.version, [config.get("class_name") for config in configs]),
         )
 
     def unshared(self) -> Self:
@@ -69,7 +75,7 @@ class Context:
         return dataclasses.replace(self, shared={})
 
 
-def _dicts_in(description: Any) -> Iterator[dict[str, Any]]:
+def dicts_in(description: Any) -> Iterator[dict[str, Any]]:
     pending = [description]
     while pending:
         item = pending.pop()

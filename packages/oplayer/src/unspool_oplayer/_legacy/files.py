@@ -29,12 +29,14 @@ class Saved:
         weights: The arrays of each top-level layer that has any, in the file's order.
         weight_names: The names of those arrays.
         backend: The library that Keras ran on.
+        version: That of the Keras that wrote it, if the file says.
     """
 
     config: Any = None
     weights: dict[str, list[Any]] | None = None
     weight_names: dict[str, list[str]] = dataclasses.field(default_factory=dict)
     backend: str = "tensorflow"
+    version: str | None = None
 
 
 def read(path: Path, weights_path: Path | None) -> Saved:
@@ -48,7 +50,9 @@ def read(path: Path, weights_path: Path | None) -> Saved:
         other = _read_one(weights_path)
         if other.weights is None:
             raise FormatError(f"{weights_path} holds no weights. Expected an .h5 file.")
-        return dataclasses.replace(other, config=saved.config)
+        return dataclasses.replace(
+            other, config=saved.config, version=saved.version or other.version
+        )
     return saved
 
 
@@ -66,7 +70,8 @@ def _read_one(path: Path) -> Saved:
                 f"{path} is a zip archive. Open a .keras file with keras.saving.load_model."
             )
         if not (start.startswith(b"\x89HDF") or h5py.is_hdf5(path)):
-            return Saved(_parse(path.read_bytes(), f"{path} is neither an HDF5 file nor JSON"))
+            config = _parse(path.read_bytes(), f"{path} is neither an HDF5 file nor JSON")
+            return Saved(config, version=_version(config))
     except OSError as error:
         raise FileError(f"Cannot read {path}: {error.strerror or error}.") from error
     try:
@@ -87,7 +92,6 @@ def _parse(text: str | bytes, complaint: str) -> Any:
         raise FormatError(f"{complaint}: {error}") from error
     if not (isinstance(config, dict) and {"class_name", "config"} <= set(config)):
         raise FormatError(f"{complaint} that describes a Keras model.")
-    _check_version(config.get("keras_version"))
     return config
 
 
@@ -111,12 +115,16 @@ def _revive(data: dict[str, Any]) -> Any:
     return data
 
 
-def _check_version(version: object) -> None:
-    major = str(version).partition(".")[0]
+def _version(notes: Any) -> str | None:
+    if "keras_version" not in notes:
+        return None
+    version = _text(notes["keras_version"])
+    major = version.partition(".")[0]
     if major in ("0", "1"):
         raise FormatError(f"The file is from Keras {version}. Load and save it in Keras 2 first.")
     if major == "3":
         raise FormatError(f"The file is from Keras {version}. Use keras.saving.load_model.")
+    return version
 
 
 def _text(value: Any) -> str:
@@ -131,11 +139,12 @@ class _Hdf5:
         self._bytes_left = path.stat().st_size
 
     def read(self, file: Any) -> Saved:
-        _check_version(_text(file.attrs.get("keras_version")))
-        saved = Saved(backend=_text(file.attrs.get("backend", "tensorflow")))
+        backend = _text(file.attrs.get("backend", "tensorflow"))
+        saved = Saved(backend=backend, version=_version(file.attrs))
         if "model_config" in file.attrs:
             complaint = f"{self._path} is damaged: its model_config is not JSON"
             saved.config = _parse(_text(file.attrs["model_config"]), complaint)
+            saved.version = _version(saved.config) or saved.version
         root = self._child(file, "model_weights") if "model_weights" in list(file) else file
         if saved.config is None and not {"layer_names", "layer_names0"} & set(root.attrs):
             raise FormatError(f"{self._path} is an HDF5 file, but not one that Keras 2 wrote.")

@@ -6,7 +6,15 @@ from typing import Any
 import keras
 
 from unspool_ir import FormatError
-from unspool_oplayer._legacy import lambdas, lenient, masks, objects, preprocessing, stand_ins
+from unspool_oplayer._legacy import (
+    early_layers,
+    lambdas,
+    lenient,
+    masks,
+    objects,
+    preprocessing,
+    stand_ins,
+)
 from unspool_oplayer._legacy.context import Context, Part, custom_object
 from unspool_oplayer._legacy.weights import from_cudnn
 from unspool_oplayer._op_layer import OpLayer, require_pure
@@ -95,13 +103,14 @@ def build_layer(spec: dict[str, Any], context: Context, build: Build) -> Part:
             f"custom_objects={{{kind!r}: ...}}."
         )
     if kind == "Bidirectional":
-        return _bidirectional(config, context, build)
-    return _standard_layer(kind, old, config, context, build)
+        return _bidirectional(spec, config, context, build)
+    return _standard_layer(spec, config, context, build)
 
 
 def _standard_layer(
-    kind: str, old: dict[str, Any], config: dict[str, Any], context: Context, build: Build
+    spec: dict[str, Any], config: dict[str, Any], context: Context, build: Build
 ) -> Part:
+    kind, old = spec["class_name"], spec["config"]
     _refuse_unsupported(kind, config, context)
     obsolete = {key for word, keys in _OBSOLETE.items() if word in kind for key in keys}
     arguments: dict[str, Any] = {}
@@ -126,11 +135,13 @@ def _standard_layer(
         elif key == "output_padding" and value is None:
             continue
         arguments[_RENAMED.get(kind, {}).get(key, key)] = _tuples(value) if "Pad" in kind else value
-    layer = _construct(kind, old, arguments, context)
+    layer = _construct(spec, arguments, context)
     if old.get("time_major"):
         layer = stand_ins.TimeMajor(layer, name=layer.name, dtype=config["dtype"])
     wraps = kind in ("TimeDistributed", "RNN", "StackedRNNCells")
     part = Part(layer, old, children if wraps else None)
+    if kind == "TimeDistributed":
+        part.saved_as_trainable = context.release.saves_wrappers_as_trainable
     if isinstance(layer, keras.layers.GRU | keras.layers.LSTM):
         part.rearrange = from_cudnn
     elif kind == "LayerNormalization":  # Keras 2 took the axes in any order, and reshaped.
@@ -143,8 +154,9 @@ def _standard_layer(
     return part
 
 
-def _construct(kind: str, old: dict[str, Any], arguments: dict[str, Any], context: Context) -> Any:
-    cls: Any = _CLASSES[kind]
+def _construct(spec: dict[str, Any], arguments: dict[str, Any], context: Context) -> Any:
+    kind, old = spec["class_name"], spec["config"]
+    cls: Any = early_layers.class_for(spec, context) or _CLASSES[kind]
     if "GRU" in kind:
         arguments.setdefault("reset_after", kind == "CuDNNGRU")
     if kind in _LOOKUPS:
@@ -188,7 +200,9 @@ def _tuples(value: Any) -> Any:
     return tuple(map(_tuples, value)) if isinstance(value, list) else value
 
 
-def _bidirectional(config: dict[str, Any], context: Context, build: Build) -> Part:
+def _bidirectional(
+    wrapper: dict[str, Any], config: dict[str, Any], context: Context, build: Build
+) -> Part:
     _refuse_unsupported("Bidirectional", config, context)
     forward = config["layer"]
     mirrored = {"go_backwards": not forward["config"].get("go_backwards", False)}
@@ -199,7 +213,8 @@ def _bidirectional(config: dict[str, Any], context: Context, build: Build) -> Pa
         own = spec["config"] | {"name": name, "time_major": False}
         # Each side needs a cell of its own, whatever the file says is shared.
         parts[side] = build({**spec, "config": own, "shared_object_id": None}, context.unshared())
-    cls = masks.Bidirectional if context.masked else keras.layers.Bidirectional
+    usual = masks.Bidirectional if context.masked else keras.layers.Bidirectional
+    cls = early_layers.class_for(wrapper, context) or usual
     layer = cls(
         parts["forward"].layer,
         merge_mode=config.get("merge_mode", "concat"),

@@ -57,7 +57,7 @@ class _PassesMaskOn:
         self.supports_masking = True
 
 
-class _DropsMask:
+class DropsMask:
     """Keras 3 passes a mask through layers at which it used to end."""
 
     def compute_mask(self, inputs: Any, previous_mask: Any) -> None:
@@ -179,8 +179,8 @@ def _with(rule: type, cls: type) -> type:
 WITH_OLD_RULES = {
     **{cls: _with(_KeptByAll, cls) for cls in _ELEMENTWISE},
     **{cls: _with(_PassesMaskOn, cls) for cls in _RECURRENT},
-    **{cls: _with(_DropsMask, cls) for cls in (layers.Identity, layers.Normalization)},
-    layers.Rescaling: _with(_DropsMask, layers.Rescaling),
+    **{cls: _with(DropsMask, cls) for cls in (layers.Identity, layers.Normalization)},
+    layers.Rescaling: _with(DropsMask, layers.Rescaling),
     layers.Bidirectional: Bidirectional,
     layers.Concatenate: Concatenate,
     layers.MultiHeadAttention: MultiHeadAttention,

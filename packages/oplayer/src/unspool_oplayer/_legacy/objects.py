@@ -16,6 +16,7 @@ _TRAINING_ONLY = {
     "regularizer": (keras.regularizers, keras.regularizers.Regularizer),
     "constraint": (keras.constraints, keras.constraints.Constraint),
 }
+_FOR_MATRICES = (keras.initializers.Identity, keras.initializers.Orthogonal)
 _ACTIVATIONS = frozenset(
     {"elu", "exponential", "gelu", "leaky_relu", "linear", "log_softmax", "mish", "relu", "relu6"}
     | {"selu", "sigmoid", "silu", "softmax", "softplus", "softsign", "swish", "tanh"}
@@ -71,6 +72,8 @@ def training_object(key: str, saved: Any, context: Context) -> Any:
             return custom
         return custom.from_config(config) if hasattr(custom, "from_config") else custom(**config)
     standard = getattr(module, str(name).removesuffix("V2"), None)
+    if key == "bias_initializer" and standard in _FOR_MATRICES:
+        return None  # Keras 2.0.0 wrote the kernel's initializer here.
     if isinstance(standard, type) and issubclass(standard, base):
         accepted = inspect.signature(standard).parameters
         try:

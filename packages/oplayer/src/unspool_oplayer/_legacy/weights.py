@@ -157,7 +157,7 @@ def _old_order(part: Part) -> tuple[list[Any], list[Any]]:
     else:
         orders = [_old_order(child) for child in part.children.values()]
         trainable, frozen = ([w for order in orders for w in order[side]] for side in (0, 1))
-    if part.config.get("trainable", True):
+    if part.config.get("trainable", True) or part.saved_as_trainable:
         return trainable, frozen
     if _is_model(part):
         return [], trainable + frozen

@@ -1,0 +1,49 @@
+"""How the release of Keras 2 that wrote a file differed from the last one."""
+
+import dataclasses
+import re
+from typing import Self
+
+# Where several releases of TensorFlow wrote one version, the last of them decides. For this one
+# that is TensorFlow 1.12, which computed as the separate Keras 2.2.4 did.
+_VERSION_IN_TENSORFLOW_1_12 = "2.1.6-tf"
+_CLASS_IN_TENSORFLOW_1_13 = "BatchNormalizationV1"
+
+
+@dataclasses.dataclass(frozen=True)
+class Release:
+    """The defaults are those of the last Keras 2.
+
+    Attributes:
+        stacks_states_in_reverse: The states of stacked cells were listed from the last cell on.
+        repeats_masked_outputs: `Bidirectional` gave the output before a masked step, not zeros.
+        saves_wrappers_as_trainable: Freezing `TimeDistributed` did not reorder its weights.
+        resizes_from_corners: Bilinear upsampling did not use the centres of the pixels.
+        softmax_ignores_masks: `Softmax` only passed the mask of its input on.
+        relu_drops_masks: A mask ended at a `ReLU` layer.
+    """
+
+    stacks_states_in_reverse: bool = False
+    repeats_masked_outputs: bool = False
+    saves_wrappers_as_trainable: bool = False
+    resizes_from_corners: bool = False
+    softmax_ignores_masks: bool = False
+    relu_drops_masks: bool = False
+
+    @classmethod
+    def of(cls, version: str | None, classes: list[object]) -> Self:
+        """`classes` names those that the file uses."""
+        text = "2.2.4" if version == _VERSION_IN_TENSORFLOW_1_12 else version or ""
+        if not (found := re.match(r"2\.(\d{1,3})\.(\d{1,3})(-tf)?", text)):
+            return cls()
+        number = (2, int(found[1]), int(found[2]))
+        # From 2.4 on, the separate package was only another name for `tf.keras`.
+        separate = number < ((2, 2) if found[3] else (2, 4))
+        return cls(
+            stacks_states_in_reverse=separate and number < (2, 2, 3),
+            repeats_masked_outputs=separate,
+            saves_wrappers_as_trainable=separate or _CLASS_IN_TENSORFLOW_1_13 in classes,
+            resizes_from_corners=separate,
+            softmax_ignores_masks=number < (2, 5),
+            relu_drops_masks=not separate and number < (2, 5),
+        )
