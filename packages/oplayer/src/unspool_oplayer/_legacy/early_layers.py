@@ -54,8 +54,6 @@ def class_for(spec: dict[str, Any], context: Context) -> type | None:
         return UpSampling2DFromCorners if release.resizes_from_corners else None
     if not context.masked:
         return None
-    if kind == "Bidirectional" and release.repeats_masked_outputs:
-        return RepeatingBidirectional
     # TensorFlow 2.4, which wrote the same version as 2.3, could be given a mask to apply.
     if kind == "Softmax" and release.softmax_ignores_masks and not _is_given_a_mask(spec):
         return UnmaskedSoftmax

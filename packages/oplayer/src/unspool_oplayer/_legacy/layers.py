@@ -103,7 +103,7 @@ def build_layer(spec: dict[str, Any], context: Context, build: Build) -> Part:
             f"custom_objects={{{kind!r}: ...}}."
         )
     if kind == "Bidirectional":
-        return _bidirectional(spec, config, context, build)
+        return _bidirectional(config, context, build)
     return _standard_layer(spec, config, context, build)
 
 
@@ -200,9 +200,7 @@ def _tuples(value: Any) -> Any:
     return tuple(map(_tuples, value)) if isinstance(value, list) else value
 
 
-def _bidirectional(
-    wrapper: dict[str, Any], config: dict[str, Any], context: Context, build: Build
-) -> Part:
+def _bidirectional(config: dict[str, Any], context: Context, build: Build) -> Part:
     _refuse_unsupported("Bidirectional", config, context)
     forward = config["layer"]
     mirrored = {"go_backwards": not forward["config"].get("go_backwards", False)}
@@ -213,8 +211,10 @@ def _bidirectional(
         own = spec["config"] | {"name": name, "time_major": False}
         # Each side needs a cell of its own, whatever the file says is shared.
         parts[side] = build({**spec, "config": own, "shared_object_id": None}, context.unshared())
-    usual = masks.Bidirectional if context.masked else keras.layers.Bidirectional
-    cls = early_layers.class_for(wrapper, context) or usual
+    cls = keras.layers.Bidirectional
+    if context.masked:
+        repeats = context.release.repeats_masked_outputs
+        cls = early_layers.RepeatingBidirectional if repeats else masks.Bidirectional
     layer = cls(
         parts["forward"].layer,
         merge_mode=config.get("merge_mode", "concat"),
